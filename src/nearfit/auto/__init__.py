@@ -1,0 +1,1 @@
+"""From raw data to a blended, honestly scored model."""

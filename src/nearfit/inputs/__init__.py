@@ -1,0 +1,1 @@
+"""Readers and encoders for tables, images and text."""

@@ -1,0 +1,1 @@
+"""Compiling, threads, progress and files: what every layer shares."""

@@ -1,0 +1,1 @@
+"""Exact nearest-neighbour indexes and metrics. Knows no labels."""

@@ -1,0 +1,1 @@
+"""Folds, losses and the choice among candidates."""

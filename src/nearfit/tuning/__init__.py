@@ -1,0 +1,1 @@
+"""Held-out scoring of k, kernels, smoothing, alpha and column weights."""
