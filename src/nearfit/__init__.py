@@ -4,11 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nearfit.estimators.linear import LinearRegression as LinearRegression
+    from nearfit.estimators.linear import Ridge as Ridge
+    from nearfit.estimators.linear_cv import RidgeClassifierCV as RidgeClassifierCV
+    from nearfit.estimators.linear_cv import RidgeCV as RidgeCV
+    from nearfit.estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
+    from nearfit.estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
+    from nearfit.estimators.neighbors import LocalLinearRegressor as LocalLinearRegressor
+    from nearfit.estimators.neighbors_cv import KNeighborsClassifierCV as KNeighborsClassifierCV
+    from nearfit.estimators.neighbors_cv import KNeighborsRegressorCV as KNeighborsRegressorCV
+    from nearfit.estimators.search import NearestNeighbors as NearestNeighbors
+    from nearfit.selection.curve import GridEdgeWarning as GridEdgeWarning
     from nearfit.selection.curve import Selection as Selection
+    from nearfit.selection.softmax import softmax as softmax
+    from nearfit.voting.kernels import epanechnikov as epanechnikov
+    from nearfit.voting.kernels import exponential as exponential
+    from nearfit.voting.kernels import gaussian as gaussian
+    from nearfit.voting.kernels import tricube as tricube
 
 # Names load on first use, so that `nearfit --help` imports no NumPy.
 _MODULES = {
-    "selection.curve": ["Selection"],
+    "estimators.linear": ["LinearRegression", "Ridge"],
+    "estimators.linear_cv": ["RidgeCV", "RidgeClassifierCV"],
+    "estimators.neighbors": ["KNeighborsClassifier", "KNeighborsRegressor", "LocalLinearRegressor"],
+    "estimators.neighbors_cv": ["KNeighborsClassifierCV", "KNeighborsRegressorCV"],
+    "estimators.search": ["NearestNeighbors"],
+    "selection.curve": ["GridEdgeWarning", "Selection"],
+    "selection.softmax": ["softmax"],
+    "voting.kernels": ["epanechnikov", "exponential", "gaussian", "tricube"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

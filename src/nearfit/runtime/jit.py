@@ -29,9 +29,9 @@ _DIGEST_BYTES = 32
 
 @cache
 def _layer_digest(layer: str) -> str:
-    """A hash of the files in one layer that can hold compiled code. Kernels call only within their layer."""
-    digest = hashlib.sha256(Path(__file__).read_bytes())
-    for path in sorted((_PACKAGE / layer).rglob("*.py")):
+    """A hash of the compiled code that a layer's kernels can call: its own and the runtime's."""
+    digest = hashlib.sha256()
+    for path in sorted([*(_PACKAGE / layer).rglob("*.py"), *(_PACKAGE / "runtime").glob("*.py")]):
         source = path.read_bytes()
         if any(mark in source for mark in (b"runtime.jit", b"llvmlite", b"numba")):
             digest.update(source)
@@ -82,7 +82,22 @@ def reordering_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract"})
 
 
-def subroutine(function: Function) -> Function:
+def subroutine(function: Function, *, forceinline: bool = False) -> Function:
     """A step that only kernels call. It may not allocate, and so pays for no reference counting."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "forceinline": forceinline}
     return cast(Function, numba.njit(error_model="numpy", **options)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A subroutine in a hot loop, which LLVM must merge into its caller."""
+    return subroutine(function, forceinline=True)
+
+
+def variant(name: object) -> Callable[[Function], Function]:
+    """Compile a closure as a kernel, under a name that keeps it apart from its siblings in the cache."""
+
+    def compile_variant(function: Function) -> Function:
+        function.__qualname__ += f"_{name}"
+        return kernel(function)
+
+    return compile_variant

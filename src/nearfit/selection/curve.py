@@ -16,6 +16,10 @@ RULES = ("best", "one_se")
 _ROUNDING = 1e-12
 
 
+class GridEdgeWarning(UserWarning):
+    """The best candidate lies at the edge of a default grid, so a better one may lie beyond it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Selection:
     """A tuning curve. Candidates run from the simplest (fewest degrees of freedom) to the most flexible.

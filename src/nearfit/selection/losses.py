@@ -19,8 +19,10 @@ LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
 def residual_losses(loss: str, residuals: Array) -> Array:
     """Squared or absolute residuals, averaged over the last axis, which holds the outputs."""
-    losses: Array = np.square(residuals) if loss == "mse" else np.abs(residuals)
-    return losses[..., 0] if losses.shape[-1] == 1 else losses.mean(axis=-1)
+    if residuals.shape[-1] == 1:
+        return np.square(residuals[..., 0]) if loss == "mse" else np.abs(residuals[..., 0])
+    sums: Array = np.vecdot(residuals, residuals) if loss == "mse" else np.abs(residuals).sum(axis=-1)
+    return sums / residuals.shape[-1]  # type: ignore[no-any-return]
 
 
 def probability_losses(loss: str, of_truth: Array, sum_of_squares: Array) -> Array:
@@ -57,6 +59,13 @@ class Moments:
             gaps = values - moments.mean
             moments._scatter = np.einsum("i,ij,ij->j", weights, gaps, gaps)
         return moments
+
+    @classmethod
+    def merged(cls, parts: "list[Moments]", n_columns: int) -> "Moments":
+        total = cls(n_columns)
+        for part in parts:
+            total.merge(part)
+        return total
 
     def merge(self, other: "Moments") -> None:
         if not other.weight:

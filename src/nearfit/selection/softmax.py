@@ -53,3 +53,9 @@ def fit_beta(scores: Array, true_scores: Array, weights: Array, n_zeros: int = 0
         if abs(beta - previous) <= 1e-5 * beta:
             break
     return beta
+
+
+def lift_winners(probabilities: Array, winners: Array) -> None:
+    """Raise each winner of a tie by one unit in the last place, so that it is the argmax."""
+    behind = np.flatnonzero(probabilities.argmax(axis=1) != winners)
+    probabilities[behind, winners[behind]] = np.nextafter(probabilities[behind].max(axis=1), 2)

@@ -1,0 +1,12 @@
+"""Importing what an optional extra installs."""
+
+from importlib import import_module
+from typing import Any
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        remedy = f'In your clone of nearfit, run: pip install ".[{extra}]"'
+        raise ImportError(f"{purpose} needs the '{extra}' extra ({error}). {remedy}") from None

@@ -1,0 +1,210 @@
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+from sklearn import linear_model as peers
+from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit
+
+from nearfit import LinearRegression, Ridge, RidgeClassifierCV, RidgeCV
+
+import naive
+from support import public_data
+
+NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley", *(f"Wampler{i}" for i in range(1, 6))]
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_nist_certified_values(name):
+    facts = json.loads(public_data("nist/certified.json").read_text())[name]
+    table = np.loadtxt(public_data(f"nist/{facts['file']}"), delimiter=",", skiprows=1)
+    X = table[:, 1:] if table.shape[1] > 2 else table[:, 1:] ** np.arange(1, facts["degree"] + 1)
+    model, first = LinearRegression(fit_intercept=facts["intercept"]).fit(X, table[:, 0]), int(not facts["intercept"])
+    assert_allclose(np.r_[model.intercept_, model.coef_][first:], facts["coef"], rtol=1e-7 if name == "Filip" else 1e-10)
+    errors = np.r_[model.intercept_se_, model.coef_se_][first:]
+    assert_allclose(errors, facts["se"], rtol=1e-6, atol=0 if any(facts["se"]) else 1e-6)
+
+
+@st.composite
+def problems(draw):
+    rng = np.random.default_rng(draw(st.integers(0, 10**6)))
+    n, width = draw(st.integers(4, 25)), draw(st.integers(1, 30))
+    X = rng.normal(size=(n, width)) * (rng.random((n, width)) < draw(st.sampled_from([0.3, 1])))
+    if draw(st.booleans()):
+        X = np.column_stack([X, X[:, 0], np.full(n, 0.1)])
+    weights = draw(st.sampled_from([None, 0.1 + rng.random(n), np.append(rng.integers(3, size=n - 3), [1.0, 1, 1])]))
+    kind = draw(st.sampled_from([np.asarray, sparse.csr_array, np.asfortranarray]))
+    return X, rng.normal(size=(n, 2)), weights, draw(st.booleans()), kind
+
+
+@given(problems(), st.sampled_from([0, 1e-3, 5]))
+def test_coefficients_match_the_pseudo_inverse(problem, alpha):
+    X, Y, weights, intercept, kind = problem
+    model = (Ridge(alpha, fit_intercept=intercept) if alpha else LinearRegression(fit_intercept=intercept)).fit(kind(X), Y, weights)
+    coefficients, level = naive.ridge(X, Y, alpha, weights, intercept)
+    assert_allclose(model.coef_.T, coefficients, atol=1e-8, rtol=1e-7)
+    assert_allclose(model.intercept_, level, atol=1e-8, rtol=1e-7)
+
+
+@given(problems(), st.sampled_from([LeaveOneOut(), KFold(3), TimeSeriesSplit(2)]), st.sampled_from([0, 1e-9, 0.01]))
+def test_held_out_losses_equal_refits(problem, cv, least_alpha):
+    X, Y, weights, intercept, kind = problem
+    weights = weights if weights is None or isinstance(cv, LeaveOneOut) else weights + 0.5
+    counts = np.ones(len(X)) if weights is None else weights
+    model = RidgeCV([least_alpha, 1, 30], cv=cv, fit_intercept=intercept).fit(kind(X), Y, weights)
+    for alpha, mean in zip(model.selection_.candidates, model.selection_.mean, strict=True):
+        losses = []
+        for train, test in cv.split(X):
+            coefficients, level = naive.ridge(X[train], Y[train], alpha, counts[train], intercept)
+            squares = ((X[test] @ coefficients + level - Y[test]) ** 2).mean(axis=1)
+            losses.append(np.average(squares, weights=counts[test] if len(test) > 1 else None))
+        assert mean == pytest.approx(np.average(losses, weights=counts if isinstance(cv, LeaveOneOut) else None), rel=1e-6)
+    assert_allclose(model.coef_.T, naive.ridge(X, Y, model.alpha_, weights, intercept)[0], atol=1e-7, rtol=1e-6)
+
+
+@pytest.mark.parametrize("gap", [1e-1, 1e-3, 1e-5, 1e-8, 1e-11])
+@pytest.mark.parametrize("alpha", [0, 1e-9])
+def test_no_conditioning_gives_a_wrong_answer(gap, alpha):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 4)), rng.normal(size=60)
+    X[:, 1] = X[:, 0] + gap * X[:, 1]
+    X = (X + [0, 0, 1e6, 0]) * [1, 1e5, 1, 1e-7]
+    model = Ridge(alpha).fit(X, y)
+    assert_allclose(np.r_[model.coef_, model.intercept_], naive.exact_ridge(X, y, alpha), rtol=1e-8)
+
+
+def test_a_small_column_beside_a_large_one():
+    X = np.array([[1e7, 0], [2e7, 1], [3e7, 1], [4e7, 0]])
+    assert_allclose(LinearRegression().fit(X, X[:, 1]).coef_, [0, 1], atol=1e-14)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e-12, 1e15, 1e200])
+def test_units_change_no_prediction_and_no_rank(unit):
+    rng = np.random.default_rng(0)
+    X, y, units = rng.normal(size=(30, 3)), rng.normal(size=30), np.array([1, unit, 1])
+    model = LinearRegression().fit(X * units, y)
+    assert model.rank_ == 3
+    assert_allclose(model.predict(X * units), LinearRegression().fit(X, y).predict(X))
+
+
+def test_duplicates_share_a_coefficient_whatever_the_other_units():
+    a, b = np.random.default_rng(0).normal(size=(2, 30))
+    model = LinearRegression().fit(np.c_[1e7 * a, 1e-7 * b, 1e7 * a, np.full(30, 0.3), 2e-7 * b], 2 * a + 5 * b)
+    assert model.rank_ == 2
+    assert_allclose(model.coef_, [1e-7, 1e7, 1e-7, 0, 2e7], rtol=1e-9)
+
+
+def test_ridge_by_hand():
+    model = Ridge(2, fit_intercept=False).fit([[-1], [1]], [-3, 3])
+    assert (model.coef_[0], model.dof_) == pytest.approx((1.5, 0.5))
+
+
+@pytest.mark.parametrize("size", [1, 1e7])
+def test_a_row_of_leverage_one_or_nearly(size):
+    rng = np.random.default_rng(0)
+    X, y = np.c_[rng.normal(size=(12, 2)), np.eye(12)[0] * size + (size > 1) * rng.normal(size=12)], rng.normal(size=12)
+    fits = [naive.ridge(np.delete(X, row, 0), np.delete(y, row), 0) for row in range(12)]
+    expected = np.mean([(X[row] @ w + b - y[row]) ** 2 for row, (w, b) in enumerate(fits)])
+    assert RidgeCV([0]).fit(X, y).selection_.mean[0] == pytest.approx(expected, rel=1e-6)
+
+
+def test_tall_float32_is_accumulated_accurately_and_not_copied():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400_000, 40), np.float32) + np.float32(1000)
+    y = X[:, 0] - 1000 + rng.normal(size=len(X))
+    expected = naive.ridge(X[:, :].astype(float), y, 0)[0]
+    for model in (LinearRegression(), RidgeCV([1e-6, 1e-5])):
+        model.fit(X[:999], y[:999])
+        tracemalloc.start()
+        model.fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < X.nbytes / 4
+        assert_allclose(model.coef_, expected, atol=1e-10)
+
+
+def test_large_sparse_data_stays_sparse():
+    X = sparse.random_array((30_000, 40_000), density=3e-4, rng=0, format="csr")
+    y = np.random.default_rng(0).normal(size=30_000)
+    model = Ridge(0.5).fit(X, y)
+    assert_allclose(X.T @ (y - model.predict(X)), 0.5 * model.coef_, atol=1e-9)
+
+
+def test_inference_matches_the_textbook():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 20))
+    model, expected = LinearRegression().fit(x[:, None], y), stats.linregress(x, y)
+    assert (model.coef_se_[0], model.intercept_se_) == pytest.approx((expected.stderr, expected.intercept_stderr))
+    assert_allclose(model.conf_int(0.9)[1], stats.t.interval(0.9, 18, expected.slope, expected.stderr))
+    assert model.summary().splitlines()[-1].split()[:5] == [
+        "x0", f"{expected.slope:.6g}", f"{expected.stderr:.4g}", f"{model.coef_t_[0]:.3g}", f"{expected.pvalue:.2g}"
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_classifier_leaves_one_out_exactly(n_classes):
+    rng = np.random.default_rng(0)
+    y = np.arange(40) % n_classes
+    X = rng.normal(size=(40, 4)) + np.eye(4)[y]
+    weights = {label: 1 + label for label in range(n_classes)}
+    model = RidgeClassifierCV([3], loss="error", class_weight=weights).fit(X, y)
+    peer = peers.RidgeClassifier(3, class_weight=weights)
+    wrong = [peer.fit(X[train], y[train]).predict(X[test])[0] != y[test[0]] for train, test in LeaveOneOut().split(X)]
+    assert model.selection_.mean[0] == pytest.approx(np.average(wrong, weights=1 + y))
+    assert_allclose(model.decision_function(X), peer.fit(X, y).decision_function(X))
+    assert_array_equal(model.predict_proba(X).argmax(axis=1), model.predict(X))
+
+
+@pytest.mark.parametrize("loss", ["mse", "log_loss", "brier"])
+def test_the_classifier_is_calibrated(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 3))
+    truth = 1 / (1 + np.exp(-2 * X[:, 0]))
+    model = RidgeClassifierCV(loss=loss).fit(X, rng.random(8000) < truth)
+    assert np.abs(model.predict_proba(X)[:, 1] - truth).mean() < 0.02
+
+
+def test_the_default_grid_follows_the_spectrum():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(50, 6)), rng.normal(size=50)
+    small, large = RidgeCV().fit(X, X[:, 0] + y), RidgeCV().fit(1e6 * X, X[:, 0] + y)
+    assert large.alpha_ == pytest.approx(1e12 * small.alpha_)
+    assert small.selection_.dof[0] < 0.1
+    assert small.selection_.dof[-1] > 5.99
+    assert small.selection_.one_se >= small.selection_.best
+    assert len(small.plot_path(x="dof").get_lines()) == 6 + 1
+
+
+def test_the_arguments_of_scikit_learn_mean_the_same():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 5))
+    Y = X[:, :2] + rng.normal(size=(40, 2)) * [0.1, 3]
+    for name, options, attribute in [
+        ("LinearRegression", {"positive": True}, "coef_"),
+        ("Ridge", {"alpha": np.array([1, 50])}, "coef_"),
+        ("RidgeCV", {"alphas": [1, 0.1, 30], "alpha_per_target": True}, "coef_"),
+        ("RidgeCV", {"alphas": [1, 0.1, 30], "store_cv_results": True}, "cv_results_"),
+    ]:
+        ours, theirs = globals()[name](**options).fit(X, Y), getattr(peers, name)(**options).fit(X, Y)
+        assert_allclose(getattr(ours, attribute), getattr(theirs, attribute), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "X", "y", "weights", "message"),
+    [
+        (Ridge(), [[1], [np.nan], [2]], [1, 2, 3], None, "NaN in row 1, column 0"),
+        (RidgeCV(), [[1, 2, np.inf], [1, 2, 3]], [1, 2], None, "infinity in row 0, column 2"),
+        (Ridge(), [[1], [2]], [1, np.nan], None, "NaN"),
+        (Ridge(-1), [[1], [2]], [1, 2], None, "alpha"),
+        (RidgeCV([1, -1]), [[1], [2]], [1, 2], None, "not negative"),
+        (LinearRegression(), [[1], [2]], [1], None, "inconsistent numbers"),
+        (LinearRegression(), [[1], [2]], [1, 2], [0, 0], "all zero"),
+    ],
+)
+def test_bad_input_gets_a_clear_error(model, X, y, weights, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, y, weights)

@@ -1,0 +1,254 @@
+"""One contract for every vector index: the rows that computing every distance would give."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise_distances
+from sklearn.neighbors import VALID_METRICS
+from sklearn.neighbors import NearestNeighbors as Peer
+
+from nearfit import NearestNeighbors
+from nearfit.runtime.threads import using_threads
+from nearfit.search.dense import points
+from nearfit.search.dense.index import DenseIndex
+from nearfit.search.dense.processor import available_screens
+from nearfit.search.distinct import DistinctIndex
+from nearfit.search.sparse import SparseIndex
+
+import naive
+
+KINDS = {
+    "euclidean": (points.EUCLIDEAN, 2),
+    "cosine": (points.COSINE, 2),
+    "manhattan": (points.MANHATTAN, 1),
+    "chebyshev": (points.CHEBYSHEV, np.inf),
+    "minkowski": (points.MINKOWSKI, 2.5),
+    "hamming": (points.HAMMING, 2),
+}
+ROUTES = [
+    *((metric, screen) for metric in ("euclidean", "cosine") for screen in (*available_screens(), "torch")),
+    *((metric, "screen") for metric in list(KINDS)[2:]),
+    *((metric, "tree") for metric in list(KINDS)[:-1]),
+    *((metric, "sparse") for metric in KINDS),
+    ("euclidean", "distinct"),
+]
+
+
+def build(X, metric, route, monkeypatch):
+    if route == "sparse":
+        return SparseIndex(sparse.csr_array(X.astype(np.float64)), *KINDS[metric])
+    if route == "distinct":
+        return DistinctIndex(DenseIndex(X, *KINDS[metric]), lambda rows: DenseIndex(rows, *KINDS[metric]))
+    if route == "torch":
+        return DenseIndex(X, *KINDS[metric], device=pytest.importorskip("torch").device("cpu"))
+    if route in available_screens():
+        monkeypatch.setenv("NEARFIT_SCREEN", route)
+        index = DenseIndex(X, *KINDS[metric])
+        assert index.route(X[:1], 1) == route
+        return index
+    return DenseIndex(X, *KINDS[metric], method=route)
+
+
+def hard_rows(name, n=1500, width=21):
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(n, width))
+    outliers = np.where(rng.random((n, 1)) < 0.02, 10.0 ** rng.integers(3, 60, (n, 1)), 1)
+    return {
+        "plain": X,
+        "offset": X + 1e12,
+        "one wide column": X * np.r_[1e6, np.ones(width - 1)],
+        "outliers": X * outliers,
+        "tight clusters": 1e-4 * X + 1e5 * rng.normal(size=(3, width))[rng.integers(3, size=n)],
+        "duplicates": X[rng.integers(7, size=n) * (rng.random(n) < 0.9) + np.arange(n) * (np.arange(n) % 10 == 0) // 2],
+        "huge": X * 1e200,
+        "tiny": X * 1e-200,
+        "mixed magnitudes": X * 10.0 ** rng.choice([-200, 0, 200], (n, 1)),
+        "ties": rng.integers(-1, 2, (n, width)) * (rng.random((n, 1)) < 0.95) * 1.0,
+        "sorted": np.sort(X, axis=0)[::-1].copy(),
+        "constant": np.full((n, width), 0.1),
+    }[name]
+
+
+HARD = ["plain", "offset", "one wide column", "outliers", "tight clusters", "duplicates", "huge", "tiny"]
+HARD += ["mixed magnitudes", "ties", "sorted", "constant"]
+
+
+@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize("metric", KINDS)
+def test_direct_scan_matches_the_naive_reference(metric, name):
+    X = hard_rows(name, 130)
+    found = DenseIndex(X[10:], *KINDS[metric], method="direct").query(X[:10], 7)
+    matrix = naive.distances(X[:10], X[10:], metric, KINDS[metric][1])
+    expected, rows = naive.nearest(matrix, 7)
+    tolerance = {"rtol": 1e-10, "atol": 2e-22 * (metric == "cosine")}
+    assert_allclose(found.distances, expected, **tolerance)
+    assert_allclose(np.take_along_axis(matrix, found.rows, 1), expected, **tolerance)
+    if metric not in ("cosine", "minkowski"):
+        assert_array_equal(found.rows, rows)
+
+
+@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize(("metric", "route"), ROUTES)
+def test_every_route_equals_the_direct_scan(metric, route, name, monkeypatch):
+    for width, k in ((21, 1), (3, 10), (70, 150)):
+        rows = hard_rows(name, width=width)
+        X, Q = rows[40:], rows[:45]
+        expected = DenseIndex(X, *KINDS[metric], method="direct").query(Q, k)
+        found = build(X, metric, route, monkeypatch).query(Q, k)
+        if route == "sparse":  # Skipping zeros changes the order of a sum.
+            assert_allclose(found.distances, expected.distances, rtol=1e-10)
+        else:
+            assert_array_equal(found.distances, expected.distances)
+        if route != "sparse" or metric != "minkowski":
+            assert_array_equal(found.rows, expected.rows)
+
+
+@pytest.mark.parametrize(("metric", "route"), ROUTES)
+@given(data=st.data())
+def test_any_small_input_agrees(metric, route, data):
+    width, n = data.draw(st.integers(1, 19)), data.draw(st.integers(1, 70))
+    cells = st.one_of(st.integers(-2, 2).map(float), st.floats(-1e30, 1e30).filter(lambda v: not 0 < abs(v) < 1e-100))
+    X, Q = (data.draw(arrays.arrays(np.float64, (rows, width), elements=cells)) for rows in (n, 9))
+    k = data.draw(st.integers(1, n))
+    expected = DenseIndex(X, *KINDS[metric], method="direct").query(Q, k)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        found = build(X, metric, route, monkeypatch).query(Q, k)
+    assert_allclose(found.distances, expected.distances, rtol=1e-10 * (route == "sparse"))
+    if route != "sparse":
+        assert_array_equal(found.rows, expected.rows)
+
+
+@pytest.mark.parametrize(("width", "n_queries"), [(2, 3000), (6, 3000), (40, 700), (40, 9), (40, 1)])
+def test_large_searches_at_any_thread_count(width, n_queries):
+    rng = np.random.default_rng(1)
+    X, Q = rng.random((150_000, width), np.float32), rng.random((n_queries, width), np.float32)
+    expected = naive.nearest(naive.euclidean(Q[-5:], X), 12)
+    for n_jobs in (1, 3):
+        distances, rows = NearestNeighbors(12, n_jobs=n_jobs).fit(X).kneighbors(Q)
+        assert_array_equal(rows[-5:], expected[1])
+        assert_array_equal(distances[-5:], expected[0])
+
+
+def test_the_route_follows_the_difficulty_and_not_the_width():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(200_000, 16))
+    flat = noise[:, :2] @ rng.normal(size=(2, 16))
+    assert DenseIndex(flat, points.EUCLIDEAN).route(flat, 10) == "tree"
+    assert DenseIndex(noise, points.EUCLIDEAN).route(noise, 10) in available_screens()
+    assert DenseIndex(noise[:50], points.EUCLIDEAN).route(noise[:5], 10) == "direct"
+
+
+def test_the_power_approximation_stays_within_its_margin():
+    from numba import njit
+
+    from nearfit.runtime.lanes import load, store
+    from nearfit.search.dense.gaps import POWER_ERROR, power
+
+    @njit
+    def powers(values, exponent):
+        out = np.empty_like(values)
+        for at in range(0, len(values), 16):
+            store(out, at, power(load(values, at), exponent))
+        return out
+
+    for p in (1.01, 1.5, 3, 20):
+        values = np.geomspace(2 ** (-99 / p), 2 ** (99 / p), 1 << 18).astype(np.float32)
+        there = np.abs(powers(values, p).astype(float) ** (1 / p) / values - 1).max()
+        back = np.abs(powers((values.astype(float) ** p).astype(np.float32), 1 / p) / values - 1).max()
+        assert there + back < POWER_ERROR / 2
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u1", "u2", "u8", "?", ">f8"])
+@pytest.mark.parametrize("layout", ["plain", "read-only", "fortran", "strided", "reversed"])
+def test_any_type_and_layout(dtype, layout):
+    X = np.random.default_rng(2).normal(size=(2400, 38)) * 30
+    X = (X > 0 if dtype == "?" else np.abs(X) if "u" in dtype else X / 1e6 if layout == "plain" and dtype == "f2" else X).astype(dtype)
+    X = {"fortran": np.asfortranarray(X), "strided": X[::2, ::2], "reversed": X[::-1]}.get(layout, X)
+    X.flags.writeable = layout != "read-only"
+    distances, rows = NearestNeighbors(4).fit(X).kneighbors(X[:300])
+    expected = naive.nearest(naive.euclidean(X[:20], X), 4)
+    assert_array_equal(rows[:20], expected[1])
+    assert_array_equal(distances[:20], expected[0])
+
+
+def test_a_large_offset_hides_nothing():
+    X, query = np.zeros((30, 16)), np.zeros((1, 16))
+    X[:, 0], query[0, 0] = 1.7e9 + np.arange(30, 0, -1), 1.7e9
+    distances, rows = NearestNeighbors(1).fit(X).kneighbors(query)
+    assert (distances.item(), rows.item()) == (1, 29)
+
+
+def test_own_rows_are_left_out_by_number():
+    X = np.array([[0.0], [0.0], [0.0], [5.0]])
+    assert NearestNeighbors(1).fit(X).kneighbors(return_distance=False).ravel().tolist() == [1, 0, 0, 0]
+
+
+def test_mostly_duplicate_rows_come_in_row_order():
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((30_000, 1)) < 0.9, rng.integers(3, size=(30_000, 4)), rng.integers(40, size=(30_000, 4)))
+    model = NearestNeighbors(25).fit(X)
+    assert model._index.route(X, 25).startswith("distinct")
+    assert_array_equal(model.kneighbors(X[:200])[1], naive.nearest(naive.euclidean(X[:200], X), 25)[1])
+
+
+@pytest.mark.parametrize("metric", sorted({*VALID_METRICS["brute"], *VALID_METRICS["ball_tree"]} - {"pyfunc", "precomputed"}))
+@pytest.mark.filterwarnings("ignore:Data was converted")
+def test_every_metric_name_of_scikit_learn(metric):
+    rng = np.random.default_rng(3)
+    X = rng.random((80, 2 if metric == "haversine" else 9))
+    X = X * (rng.random(X.shape) < 0.7) if X.shape[1] > 2 else X
+    params = {"seuclidean": {"V": X.var(axis=0, ddof=1)}, "mahalanobis": {"VI": np.linalg.inv(np.cov(X.T))}}.get(metric)
+    expected = Peer(n_neighbors=6, metric=metric, metric_params=params).fit(X).kneighbors(X[:9] * 1.01)[0]
+    for given_params in (params, None):  # Both are learned from the rows by default.
+        found = NearestNeighbors(6, metric=metric, metric_params=given_params).fit(X).kneighbors(X[:9] * 1.01)[0]
+        assert_allclose(found, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("p", [0.5, 1, 3, 60])
+def test_weighted_minkowski(p):
+    X, w = np.random.default_rng(0).random((900, 5)), [1, 0, 2, 0.5, 3]
+    found = NearestNeighbors(3, p=p, metric_params={"w": w}).fit(X).kneighbors(X[:400] + 0.01)
+    assert_allclose(found[0], naive.nearest(cdist(X[:400] + 0.01, X, "minkowski", p=p, w=w), 3)[0])
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "manhattan"])
+def test_sparse_rows_too_wide_to_make_dense(metric):
+    X = sparse.random_array((40_000, 3000), density=0.002, rng=0, format="csr")
+    expected = naive.nearest(pairwise_distances(X[:20], X, metric=metric), 5)[0]
+    wide = sparse.csr_array((X.data, X.indices * 5000, X.indptr), (40_000, 15_000_000))
+    with using_threads(2):
+        assert_allclose(NearestNeighbors(metric=metric).fit(wide).kneighbors(wide[:20])[0], expected, atol=1e-7)
+
+
+def test_graphs_and_radius_match_scikit_learn():
+    X = np.random.default_rng(0).random((300, 3))
+    ours, theirs = NearestNeighbors(radius=0.5).fit(X), Peer(radius=0.5).fit(X)
+    for method in ("kneighbors_graph", "radius_neighbors_graph"):
+        for queries in (None, X[:7] + 0.1):
+            found, expected = (getattr(model, method)(queries, mode="distance") for model in (ours, theirs))
+            assert_allclose(found.toarray(), expected.toarray())
+
+
+@pytest.mark.parametrize(
+    ("X", "queries", "options", "message"),
+    [
+        ([[0, np.nan]], None, {}, "NaN in row 0, column 1"),
+        (np.r_[np.ones((5, 40)), np.full((1, 40), np.inf)], None, {}, "infinity in row 5"),
+        ([[0, 1]], [[np.nan, 1]], {}, "NaN"),
+        (np.empty((0, 2)), None, {}, "0 sample"),
+        ([[0, 1]], [[0, 1, 2]], {}, "3 features"),
+        ([[0, 1]], [[0, 1]], {"n_neighbors": 2}, "n_neighbors = 2, n_samples_fit = 1"),
+        ([[0, 1]], None, {"metric": "cosin"}, "Did you mean 'cosine'"),
+        ([[1e308]], [[-1e308]], {}, "range of float64"),
+        ([[0, 1]], None, {"metric": "precomputed"}, "square"),
+        ([[0, -1], [1, 0]], None, {"metric": "precomputed"}, "Negative"),
+    ],
+)
+def test_bad_input_gets_a_clear_error(X, queries, options, message):
+    with pytest.raises(ValueError, match=message):
+        NearestNeighbors(**{"n_neighbors": 1, **options}).fit(X).kneighbors(queries)

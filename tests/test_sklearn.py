@@ -1,0 +1,48 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import neighbors as peers
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import nearfit
+
+NAMES = ["NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsClassifierCV"]
+NAMES += ["KNeighborsRegressorCV", "LocalLinearRegressor", "LinearRegression", "Ridge", "RidgeCV", "RidgeClassifierCV"]
+X = np.random.default_rng(0).normal(size=(90, 3))
+
+
+@parametrize_with_checks([getattr(nearfit, name)() for name in NAMES])
+@pytest.mark.filterwarnings("ignore::nearfit.GridEdgeWarning")
+def test_conventions(estimator, check):
+    check(estimator)
+
+
+def test_one_changed_import_gives_the_same_search():
+    grid, scores = {"kneighborsregressor__n_neighbors": [1, 4], "kneighborsregressor__weights": ["uniform", "distance"]}, []
+    for module in (nearfit, peers):
+        search = GridSearchCV(make_pipeline(StandardScaler(), module.KNeighborsRegressor(algorithm="kd_tree")), grid)
+        scores.append(pickle.loads(pickle.dumps(search.fit(X, X[:, 0]))).predict(X + 0.1))
+    assert_allclose(*scores)
+
+
+def test_a_sparse_precomputed_graph():
+    steps = peers.KNeighborsTransformer(n_neighbors=5), nearfit.KNeighborsRegressor(metric="precomputed")
+    assert_allclose(make_pipeline(*steps).fit(X, X[:, 0]).predict(X + 0.1), peers.KNeighborsRegressor().fit(X, X[:, 0]).predict(X + 0.1))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("name", ["KNeighborsClassifierCV", "RidgeClassifierCV"])
+def test_data_frames_keep_their_names(frame, name):
+    table = frame({"a": X[:, 0], "b": X[:, 1], "y": np.where(X[:, 0] > 0, "up", "down")})
+    model = getattr(nearfit, name)().fit(table[["a", "b"]], table["y"])
+    assert list(model.feature_names_in_) == ["a", "b"]
+    assert model.score(table[["a", "b"]], table["y"]) > 0.9
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(table[["b", "a"]])
