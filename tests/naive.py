@@ -30,7 +30,7 @@ def distances(Q, X, metric="euclidean", p=2):
 
 def euclidean(Q, X):
     """The same as `distances`, quickly, for data of ordinary size."""
-    X = np.asarray(X, np.float64)
+    X = np.ascontiguousarray(X, np.float64)
     return np.array([np.sqrt(((X - q) ** 2).sum(axis=1)) for q in np.asarray(Q, np.float64)])
 
 

@@ -128,14 +128,12 @@ def _predict_on_dask(model: Any, method: Callable[..., Any], X: Any) -> Any:
     template = method(model, np.ones((1, model.n_features_in_)))
     if isinstance(template, list):
         raise ValueError("Probabilities for several outputs do not form one Dask array. Use map_blocks.")
-    sent, sizes = (
-        dask.delayed(copy.copy(model), pure=False),
-        [np.nan] * X.npartitions if hasattr(X, "columns") else X.chunks[0],
-    )
-    return da.concatenate([
-        da.from_delayed(remote(_predict_block, sent, method.__name__, template[:0], block), (size, *template.shape[1:]), template.dtype)
-        for block, size in zip(delayed_blocks(X), sizes, strict=True)
-    ])  # fmt: skip
+    sent, empty, blocks = dask.delayed(model, pure=False), template[:0], []
+    sizes = [np.nan] * X.npartitions if hasattr(X, "columns") else X.chunks[0]
+    for block, size in zip(delayed_blocks(X), sizes, strict=True):
+        predicted = remote(_predict_block, sent, method.__name__, empty, block)
+        blocks.append(da.from_delayed(predicted, (size, *empty.shape[1:]), empty.dtype))
+    return da.concatenate(blocks)
 
 
 def gathered(values: Any) -> Any:

@@ -27,7 +27,7 @@ from nearfit.selection.folds import Fold, make_folds
 from nearfit.selection.losses import CLASS_LOSSES, NUMBER_LOSSES
 from nearfit.selection.plot import plot_path
 from nearfit.selection.softmax import lift_winners, softmax
-from nearfit.tuning.ridge import class_scores, fit_temperatures, held_out_residuals, select_alpha
+from nearfit.tuning.ridge import class_columns, class_scores, fit_temperatures, held_out_residuals, select_alpha
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -198,8 +198,7 @@ class RidgeClassifierCV(ClassifierMixin, TunedRidge):
             weights = row_weights(
                 np.nan_to_num(by_class, posinf=0)[codes] * (1 if weights is None else weights), len(codes)
             )
-        columns = np.arange(1, 2) if len(self.classes_) == 2 else np.arange(len(self.classes_))
-        design = self._design(X, np.where(codes[:, None] == columns, 1.0, -1.0), weights)
+        design = self._design(X, class_columns(codes, len(self.classes_)), weights)
         held_out, selection, solution = self._tune(design, self._folds(design, y, groups, codes))
         self._record(held_out, selection, solution)
         self.beta_ = float(fit_temperatures(held_out, np.array([self.alpha_]))[0])

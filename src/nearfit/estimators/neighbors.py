@@ -327,7 +327,7 @@ class LocalLinearRegressor(VotingRegressor):
 
     @cached_property
     def _fits(self) -> LocalFits:
-        return LocalFits(self._electorate, self._X, self._y.reshape(len(self._y), -1))
+        return LocalFits(self._electorate.roll, self._X, self._y.reshape(len(self._y), -1))
 
     @predicting
     def predict(self, X: Any) -> Array:

@@ -44,30 +44,30 @@ def _among(folds: list[Fold] | None, kept: Array | None, n_rows: int) -> list[Fo
     return [(train, test) for train, test in renumbered if len(test)]
 
 
+def candidate_ks(n_neighbors: Any) -> Array:
+    ks = _listed(n_neighbors)
+    if not ks or not all(isinstance(k, Integral) and int(k) > 0 for k in ks):
+        raise ValueError(f"n_neighbors must list positive whole numbers, not {n_neighbors!r}.")
+    return np.unique(np.array(ks, np.int64))
+
+
+def candidate_weightings(weights: Any, bandwidth: float | None) -> list[Weighting]:
+    kernels = _listed(_DEFAULT_KERNELS if weights is None else weights)
+    if not kernels or not all(callable(kernel) or kernel in KERNELS for kernel in kernels):
+        raise ValueError(f"weights must list functions or names among {KERNELS}, not {weights!r}.")
+    return [Weighting(kernel, bandwidth) for kernel in kernels]
+
+
+def candidate_metrics(metric: Any, p: float, params: dict[str, Any] | None, device: Any) -> list[Metric]:
+    """One metric, or one for each listed DTW window."""
+    windows = _listed(params["window"]) if metric == "dtw" and params and "window" in params else []
+    return [Metric.parse(metric, p, own, device) for own in [{**(params or {}), "window": w} for w in windows] or [params]]
+
+
 class TunedVoting(VotingEstimator):
     cv: Any
     loss: str
     rule: str
-
-    def _candidate_ks(self, problem: Problem) -> Array:
-        if self.n_neighbors is None:
-            return default_ks(problem.row_weights.sum(), problem.largest_k())
-        ks = _listed(self.n_neighbors)
-        if not ks or not all(isinstance(k, Integral) and int(k) > 0 for k in ks):
-            raise ValueError(f"n_neighbors must list positive whole numbers, not {self.n_neighbors!r}.")
-        return np.unique(np.array(ks, np.int64))
-
-    def _candidate_weightings(self) -> list[Weighting]:
-        kernels = _listed(_DEFAULT_KERNELS if self.weights is None else self.weights)
-        if not kernels or not all(callable(kernel) or kernel in KERNELS for kernel in kernels):
-            raise ValueError(f"weights must list functions or names among {KERNELS}, not {self.weights!r}.")
-        return [Weighting(kernel, self.bandwidth) for kernel in kernels]
-
-    def _candidate_metrics(self) -> list[Metric]:
-        params = self.metric_params or {}
-        if self.metric != "dtw" or "window" not in params or not _listed(params["window"]):
-            return [self._given_metric()]
-        return [self._given_metric({**params, "window": window}) for window in _listed(params["window"])]
 
     def _problem(self, X: Any, folds: list[Fold] | None) -> Problem:
         return Problem(X, self._targets(), self._sample_weight, folds, self.loss)
@@ -82,13 +82,15 @@ class TunedVoting(VotingEstimator):
     @fitting
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose on held-out rows, then store them all. Rows of one group are never split across folds."""
-        metrics, weightings = self._candidate_metrics(), self._candidate_weightings()
+        metrics = candidate_metrics(self.metric, self.p, self.metric_params, self.device)
+        weightings = candidate_weightings(self.weights, self.bandwidth)
         X, kept = self._read(X, y, sample_weight, metrics[0])
         n_rows, cv = count_rows(X), 5 if self.cv is None else self.cv
         folds = make_folds(cv, n_rows, classes=self._strata(n_rows, kept), groups=gathered(groups), y=gathered(y))
         scored = X if kept is None else X[kept][:, kept] if metrics[0].name == "precomputed" else X[kept]
         problem = self._problem(scored, _among(folds, kept, n_rows))
-        ks = self._candidate_ks(problem)
+        given = self.n_neighbors
+        ks = default_ks(problem.row_weights.sum(), problem.largest_k()) if given is None else candidate_ks(given)
         self._store(X, metrics[0], kept)  # before tuning, so that a bad row is named by its own number
         tuned = tune(problem, metrics, ks, weightings, self.rule)
         if tuned.metric is not metrics[0]:

@@ -35,14 +35,16 @@ def _is_numeric_table(X: Any) -> bool:
     return array.ndim == 2 and array.dtype.kind in "biuf"
 
 
-def _items(X: Any, *, series: bool) -> Any:
-    """The objects in a list, an array or a frame. A table of one column stands for that column."""
-    if isinstance(X, (str, bytes, dict)) or hasattr(X, "is_multigraph") or not hasattr(X, "__iter__"):
+def objects_in(X: Any, metric: Metric) -> Array:
+    """The checked objects of a list, an array or a frame. A table of one column stands for that column."""
+    if isinstance(X, (str, bytes, dict)) or hasattr(X, "is_multigraph") or not np.iterable(X):
         raise ValueError(f"Expected a list or a column of rows, but got one {type(X).__name__}. Put it in a list.")
     X = X.to_numpy() if hasattr(X, "columns") else X
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.shape[1] == 1 and not (series and X.dtype != object):
-        return X[:, 0]
-    return X
+    one_column = isinstance(X, np.ndarray) and X.shape[1:] == (1,) and (metric.name != "dtw" or X.dtype == object)
+    objects = metric.objects(X[:, 0] if one_column else X)
+    if not len(objects):
+        raise ValueError("Found 0 rows, while a minimum of 1 is required.")
+    return objects
 
 
 class SearchEstimator(Estimator):
@@ -57,17 +59,14 @@ class SearchEstimator(Estimator):
     _X: Any
     _kept: Array | None  # the row numbers of _X among those given, if rows of weight 0 were dropped
 
-    def _given_metric(self, params: dict[str, Any] | None = None) -> Metric:
-        return Metric.parse(self.metric, self.p, params or self.metric_params, self.device)
+    def _given_metric(self) -> Metric:
+        return Metric.parse(self.metric, self.p, self.metric_params, self.device)
 
     def _rows(self, X: Any, metric: Metric, *, reset: bool) -> Any:
         if metric.name in OBJECT_METRICS or (
             metric.is_callable and not (_is_numeric_table(X) if reset else "n_features_in_" in vars(self))
         ):
-            objects = metric.objects(_items(X, series=metric.name == "dtw"))
-            if not len(objects):
-                raise ValueError("Found 0 rows, while a minimum of 1 is required.")
-            return objects
+            return objects_in(X, metric)
         X = self._matrix(X, reset=reset)
         if isinstance(X, Shards) and (metric.name == "precomputed" or not (reset or isinstance(self._X, Shards))):
             raise ValueError(

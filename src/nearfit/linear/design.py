@@ -89,6 +89,8 @@ class Design:
     def map(self, work: Callable[[Part], Result]) -> list[Result]:
         """Run `work` on parts of the rows. The parts never depend on the thread count, so neither do sums."""
         rows = range(len(self.Y)) if self.rows is None else self.rows
+        if not len(rows):
+            return []
         if isinstance(self.X, Shards):
             import dask
 

@@ -86,6 +86,7 @@ class HeldOut:
 
     def __init__(self, design: Design, alphas: Array | None, folds: list[Fold] | None) -> None:
         require_factorable(design)
+        self.n_rows = design.n_rows
         self._original, self._design, self._folds = design, design, folds
         self._reduction: _Reduction | None = None
         self._gram: Summary | None = None
@@ -147,15 +148,12 @@ class HeldOut:
     def _kept_paths(self) -> list[RidgePath]:
         return list(self._fold_paths(self._folds or []))
 
-    def map(self, score: Scorer[Result], alphas: Array, most_rows: int | None = None) -> list[list[Result]]:
-        """For each fold, the scores of its blocks; leave-one-out is one fold. `most_rows` takes a sample."""
+    def map(self, score: Scorer[Result], alphas: Array, only: Array | None = None) -> list[list[Result]]:
+        """For each fold, the scores of its blocks; leave-one-out is one fold. `only` lists the rows to score."""
         design, n_rows = self._design, self._design.n_rows
-        rng, share = np.random.default_rng(0), 1.0 if most_rows is None else most_rows / n_rows
 
         def sampled(rows: Array) -> Design:
-            return design.subset(
-                rows if share >= 1 else np.sort(rng.choice(rows, int(share * len(rows)) + 1, replace=False))
-            )
+            return design.subset(rows if only is None else rows[np.isin(rows, only)])
 
         if self._folds is not None:
             paths = self._kept_paths if len(self._folds) <= _PATHS_KEPT else self._fold_paths(self._folds)
@@ -166,7 +164,7 @@ class HeldOut:
             return [[result for part in parts for result in part] for parts in scored]
         weighted = n_rows if design.weights is None else np.count_nonzero(design.weights)
         facts = design.intercept, len(self.path.singular) + design.intercept >= n_rows == weighted
-        parts = (design if share >= 1 else sampled(np.arange(n_rows))).map(
+        parts = (design if only is None else design.subset(only)).map(
             partial(_score_leaving_one_out, self.path, alphas, facts, score)
         )
         results = [result for scores, _ in parts for result in scores]

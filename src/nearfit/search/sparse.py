@@ -71,7 +71,7 @@ def _exact(rows: Rows, row: int, queries: Rows, query: int, kind: int, p: float,
     store(pair, pair.shape[1] + count, load(pair, 0) * 0.0)
     own = Points(np.int64(pair.ctypes.data), 0, 8, max(count, 1), rows.factors[row : row + 1])  # type: ignore[arg-type]
     if not count:
-        return float(kind == COSINE)
+        return 1.0 if kind == COSINE else 0.0
     result = distance(own, 0, pair[1], queries.factors[query], kind, p)
     return round(result * count) / width if kind == HAMMING else result
 

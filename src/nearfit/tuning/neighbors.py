@@ -20,7 +20,7 @@ from nearfit.voting.smoothing import Smoothing, Tally, fit_smoothing
 from nearfit.voting.vote import Poll, Weighting, averages, winners
 
 # One number is fitted well enough on this many held-out rows.
-_SMOOTHING_ROWS = 5000
+SAMPLE_ROWS = 5000
 _MOST_DEFAULT_K = 200
 
 
@@ -35,6 +35,7 @@ class Problem:
     loss: str
     smoothing: Smoothing | None = None  # None fits it
     tie_seed: int | None = None  # None gives ties to the nearest member
+    scored: Array | None = None  # the rows that leave-one-out scores, if not all
 
     @property
     def row_weights(self) -> Array:
@@ -65,6 +66,7 @@ class Tuned(NamedTuple):
     metric: Metric
     weighting: Weighting
     smoothings: list[Smoothing]
+    sample: list[HeldOut]  # up to SAMPLE_ROWS of the held-out rows
 
 
 def default_ks(total_weight: float, largest: int) -> Array:
@@ -83,14 +85,14 @@ def tie_draws(seed: int | None, count: int) -> Array | None:
 def _held_out(problem: Problem, metric: Metric, k: int) -> Iterator[HeldOut]:
     n_rows, weights = len(problem.row_weights), problem.weights
     # Shuffled, so that the first rows to come are a fair sample to fit the smoothing on.
-    folds = problem.folds or [(None, np.random.default_rng(0).permutation(n_rows))]
+    folds = problem.folds or [(None, np.random.default_rng(0).permutation(n_rows if problem.scored is None else problem.scored))]
     with progress.task("Choosing k", sum(len(test) for _, test in folds)) as advance:
         for fold, (train, test) in enumerate(folds):
             kept = slice(None) if train is None else train
             electorate = Electorate(metric.index(problem.X, train), None if weights is None else weights[kept])
             polls = [Poll(electorate.roll, targets.take(kept)) for targets in problem.targets]
             draws, order = tie_draws(problem.tie_seed, len(test)), np.arange(len(test))
-            if train is not None and len(test) > _SMOOTHING_ROWS // len(folds):
+            if train is not None and len(test) > SAMPLE_ROWS // len(folds):
                 order = np.random.default_rng(0).permutation(len(test))
             test, draws = test[order], None if draws is None else draws[order]
             gathered = (
@@ -103,7 +105,7 @@ def _held_out(problem: Problem, metric: Metric, k: int) -> Iterator[HeldOut]:
 
 def _sampled(piece: HeldOut, n_folds: int) -> HeldOut:
     """A copy of the part of a piece that belongs to the smoothing sample."""
-    return piece._replace(near=piece.near.of(piece.near.queries < -(-_SMOOTHING_ROWS // n_folds)))
+    return piece._replace(near=piece.near.of(piece.near.queries < -(-SAMPLE_ROWS // n_folds)))
 
 
 def _fit_smoothings(problem: Problem, sample: list[HeldOut], k: int, weighting: Weighting) -> list[Smoothing]:
@@ -155,7 +157,7 @@ def _curves(
     if problem.loss in ("log_loss", "brier"):
         # These losses need the smoothing first, so pieces wait here until there are enough to fit it.
         waiting: list[HeldOut] = []
-        while sum(len(piece.near.queries) for piece in waiting) < 10 * _SMOOTHING_ROWS and (
+        while sum(len(piece.near.queries) for piece in waiting) < 10 * SAMPLE_ROWS and (
             piece := next(pieces, None)
         ):
             waiting.append(piece)
@@ -172,7 +174,7 @@ def _curves(
         for scores in thread_map(score, piece.polls[0].batches(piece.near, len(ks))):
             for folds, moments in zip(totals, scores, strict=True):
                 folds[piece.fold].merge(moments)
-        if problem.loss not in NUMBER_LOSSES and len((kept := _sampled(piece, n_folds)).near.queries):
+        if len((kept := _sampled(piece, n_folds)).near.queries):
             sample.append(kept)
     curves = []
     for folds in totals:
@@ -198,7 +200,7 @@ def tune(problem: Problem, metrics: Sequence[Metric], ks: Array, weightings: Seq
     if ks[-1] > largest:
         counts = "" if problem.weights is None else " Sample weights are counts, so small ones make few neighbours."
         raise ValueError(
-            f"n_neighbors = {ks[-1]} is more than the smallest training fold holds (n_samples={len(problem.row_weights)}): "
+            f"n_neighbors = {ks[-1]} is more than a training fold holds (n_samples={len(problem.row_weights)}): "
             f"{largest} is the largest usable k.{counts}"
         )
     best: tuple[Selection, Metric, Weighting, list[HeldOut]] | None = None
@@ -210,4 +212,4 @@ def tune(problem: Problem, metrics: Sequence[Metric], ks: Array, weightings: Seq
     assert best is not None
     curve, metric, weighting, sample = best
     smoothings = [] if problem.loss in NUMBER_LOSSES else _fit_smoothings(problem, sample, curve.pick(rule), weighting)
-    return Tuned(curve, metric, weighting, smoothings)
+    return Tuned(curve, metric, weighting, smoothings, sample)

@@ -81,6 +81,9 @@ class Neighbourhood(NamedTuple):
         own = self.own[some] if len(self.own) else self.own
         return Neighbourhood(self.queries[some], self.distances[some], self.sites[some], self.masses[some], own)
 
+    def batches(self, size: int) -> "list[Neighbourhood]":
+        return [self.of(some) for some in spans(len(self.queries), size)]
+
     def n_voters(self, k: float) -> Array:
         """How many of each query's sites vote, counting to the end of the tie at the k-th."""
         last = np.minimum((self.masses.cumsum(axis=1) < k * (1 - TIE)).sum(axis=1), self.sites.shape[1] - 1)

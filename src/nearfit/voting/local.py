@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nearfit.runtime.arrays import Array, spans
-from nearfit.voting.electorate import Electorate, Neighbourhood, Targets
+from nearfit.voting.electorate import Neighbourhood, Roll, Targets
 from nearfit.voting.vote import Poll, Weighting
 
 _CELLS_AT_ONCE = 1 << 18
@@ -14,9 +14,8 @@ _CELLS_AT_ONCE = 1 << 18
 class LocalFits:
     """A poll in which each site votes for itself gives the weights, ties and kernels included."""
 
-    def __init__(self, electorate: Electorate, X: Array, values: Array) -> None:
-        roll, n_sites = electorate.roll, electorate.sites.n_rows
-        self.poll = Poll(roll, Targets.of_classes(roll.site_of, n_sites))
+    def __init__(self, roll: Roll, X: Array, values: Array) -> None:
+        self.poll = Poll(roll, Targets.of_classes(roll.site_of, len(roll.site_weights)))
         self._X, self._values, self._roll = X, values, roll
         self._rows = np.unique(roll.site_of, return_index=True)[1]
         self._sums = np.column_stack([np.bincount(roll.site_of, roll.row_weights * column) for column in values.T])
@@ -33,10 +32,11 @@ class LocalFits:
             withheld = (sites == self._roll.site_of[near.own, None]) * self._roll.row_weights[near.own, None]
             sums, masses = sums - withheld[:, :, None] * self._values[near.own, None], masses - withheld
         values = sums / np.where(masses > 0, masses, 1)[:, :, None]
-        return np.concatenate([
-            _ridge_at_origin(self._X[self._rows[sites[some]]] - queries[some, None].astype(np.float64), values[some], shares[some], k, alphas)
-            for some in spans(len(sites), _CELLS_AT_ONCE // (used * self._X.shape[1]))
-        ])  # fmt: skip
+        predictions = np.empty((len(sites), len(alphas), values.shape[2]))
+        for some in spans(len(sites), _CELLS_AT_ONCE // (used * self._X.shape[1])):
+            offsets = self._X[self._rows[sites[some]]] - queries[some, None].astype(np.float64)
+            predictions[some] = _ridge_at_origin(offsets, values[some], shares[some], k, alphas)
+        return predictions
 
 
 def _ridge_at_origin(offsets: Array, values: Array, shares: Array, k: int, alphas: Sequence[float]) -> Array:

@@ -165,7 +165,7 @@ class Poll:
     """One question, such as a class or some numbers, put to the training rows."""
 
     def __init__(self, roll: Roll, targets: Targets) -> None:
-        self._roll, self._targets, self._ballots = roll, targets, roll.ballots(targets)
+        self.roll, self._targets, self._ballots = roll, targets, roll.ballots(targets)
         self.n_columns = targets.n_columns
 
     def _n_slots(self, near: Neighbourhood) -> int:
@@ -173,8 +173,7 @@ class Poll:
 
     def batches(self, near: Neighbourhood, n_ks: int) -> list[Neighbourhood]:
         """Pieces of a neighbourhood whose votes stay in the processor's cache."""
-        size = _SHARES_AT_ONCE // max(n_ks * self._n_slots(near), 2 * near.sites.shape[1])
-        return [near.of(some) for some in spans(len(near.queries), size)]
+        return near.batches(_SHARES_AT_ONCE // max(n_ks * self._n_slots(near), 2 * near.sites.shape[1]))
 
     def vote(self, near: Neighbourhood, ks: Array, weighting: Weighting) -> Votes:
         """The votes at each of the ascending `ks`."""
@@ -187,8 +186,8 @@ class Poll:
             kind, given = KERNELS.index(weighting.weights), _NOT_GIVEN
         (n_queries, width), n_slots, homes, own = near.sites.shape, self._n_slots(near), near.own, _NO_TARGETS
         if len(near.own):
-            homes, own = self._roll.site_of[near.own], self._targets.take(near.own)
-            own = own._replace(amounts=read_only(own.amounts * self._roll.row_weights[near.own, None]))
+            homes, own = self.roll.site_of[near.own], self._targets.take(near.own)
+            own = own._replace(amounts=read_only(own.amounts * self.roll.row_weights[near.own, None]))
         shape, n_entries = (n_queries, n_slots), width * self._ballots.longest
         votes = Votes(
             np.full(shape, -1), np.empty(shape), np.empty((n_queries, len(ks), n_slots)), np.empty((n_queries, len(ks)))

@@ -1,0 +1,145 @@
+"""The models that are blended. Each is tuned on a task, and returns its held-out predictions for `task.scored`.
+
+Predictions are (n_rows, n_classes) log-probabilities, up to a constant in each row, or (n_rows, 1) numbers.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nearfit.auto.task import Task
+from nearfit.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor, LocalLinearRegressor
+from nearfit.estimators.neighbors_cv import candidate_ks, candidate_weightings
+from nearfit.linear.design import Design
+from nearfit.linear.heldout import HeldOut
+from nearfit.linear.solve import solve
+from nearfit.runtime.arrays import Array
+from nearfit.runtime.threads import thread_map
+from nearfit.search.metrics import Metric
+from nearfit.selection.curve import Selection
+from nearfit.selection.losses import LEAST_PROBABILITY
+from nearfit.selection.softmax import fit_beta
+from nearfit.tuning.neighbors import Problem, Tuned, tune
+from nearfit.tuning.ridge import class_columns, class_scores, held_out_residuals, select_alpha
+from nearfit.voting.electorate import Neighbourhood, Targets
+from nearfit.voting.local import LocalFits
+from nearfit.voting.smoothing import Tally
+from nearfit.voting.vote import Weighting, spread
+
+_KS = np.array([1, 2, 3, 5, 7, 10, 15, 20, 30, 45, 70, 100])
+_KERNELS = ("distance", "tricube")
+_LOCAL_KS, _LOCAL_ALPHAS = (30, 100), (0.3, 3.0, 30.0)
+_LOCAL_TUNING_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Linear:
+    coefficients: Array  # (width, n_targets)
+    intercepts: Array
+    alpha: float
+    beta: float | None  # the inverse temperature, for classes
+    selection: Selection
+
+    @staticmethod
+    def _design(X: Any, task: Task) -> Design:
+        return Design(X, class_columns(task.y, task.n_classes) if task.n_classes else task.y[:, None], None, True)
+
+    @classmethod
+    def tuned(cls, X: Any, task: Task) -> tuple["Linear", Array]:
+        held_out = HeldOut(cls._design(X, task), None, task.folds)
+        selection = select_alpha(held_out, "mse", leave_one_out=task.folds is None, only=task.scored if len(task.y) > 20_000 else None)
+        alpha = selection.pick(task.settings.rule)
+        rows, Y, _, residuals = held_out_residuals(held_out, np.array([alpha]), task.scored)
+        scores, beta = np.empty((len(task.scored), Y.shape[1])), None
+        scores[np.searchsorted(task.scored, rows)] = Y - residuals[:, 0]
+        if task.n_classes:
+            each = class_scores(scores)
+            beta = fit_beta(each, each[np.arange(len(each)), task.y[task.scored]], np.ones(len(each)))
+        solution = held_out.solve(alpha)
+        linear = cls(solution.coefficients, solution.intercepts, alpha, beta, selection)
+        return linear, linear._finished(scores)
+
+    def refitted(self, X: Any, task: Task) -> "Linear":
+        solution = solve(self._design(X, task), self.alpha)
+        return replace(self, coefficients=solution.coefficients, intercepts=solution.intercepts)
+
+    def _finished(self, scores: Array) -> Array:
+        return scores if self.beta is None else self.beta * class_scores(scores)
+
+    def scores(self, X: Any) -> Array:
+        # einsum, unlike BLAS, gives a row the same digits in a batch of any size.
+        product = X @ self.coefficients if hasattr(X, "toarray") else np.einsum("ij,kj->ik", X, self.coefficients.T.copy())
+        return product + self.intercepts  # type: ignore[no-any-return]
+
+    def predict(self, X: Any) -> Array:
+        return self._finished(self.scores(X))
+
+
+def _logarithms(probabilities: Array) -> Array:
+    return np.log(np.maximum(probabilities, LEAST_PROBABILITY))  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Vote:
+    model: Any  # a fitted KNeighborsClassifier or KNeighborsRegressor
+    n_classes: int
+    selection: Selection
+
+    @classmethod
+    def tuned(cls, X: Any, task: Task, metrics: list[Metric], *, learned_scale: bool) -> tuple["Vote", Array, Tuned]:
+        settings, n_classes = task.settings, task.n_classes
+        targets = Targets.of_classes(task.y, n_classes) if n_classes else Targets.of_numbers(task.y[:, None])
+        loss = "mse" if not n_classes else "error" if settings.model == "knn" else "log_loss"
+        problem = Problem(X, [targets], None, task.scored_folds, loss, scored=task.scored)
+        ks = _KS[_KS <= problem.largest_k()] if settings.n_neighbors is None else candidate_ks(settings.n_neighbors)
+        weightings = candidate_weightings(settings.weights or ("uniform",) * (settings.model == "knn") + _KERNELS, settings.bandwidth)
+        if not settings.weights:
+            weightings += [Weighting("exponential", 1.0)] * learned_scale + [Weighting("exponential", 0.05)] * (metrics[0].name == "cosine")
+        tuned = tune(problem, metrics, ks, weightings, settings.rule)
+        k, predictions = tuned.selection.pick(settings.rule), np.empty((len(task.scored), n_classes or 1))
+        for piece in tuned.sample:
+            votes, places = piece.polls[0].vote(piece.near, np.array([k]), tuned.weighting), np.searchsorted(task.scored, piece.of(piece.near)[0])
+            if n_classes:
+                listed, unlisted = tuned.smoothings[0].probabilities(Tally(votes.columns, votes.shares[:, 0], votes.totals[:, 0], k, n_classes))
+                predictions[places] = _logarithms(spread(listed, votes.columns, n_classes, unlisted))
+            else:
+                predictions[places] = votes.shares[:, 0] * (votes.columns >= 0)
+        options = {"metric": tuned.metric.name, "metric_params": tuned.metric.params or None, **tuned.weighting._asdict()}
+        model = KNeighborsClassifier(k, **options, **tuned.smoothings[0]._asdict()) if n_classes else KNeighborsRegressor(k, **options)
+        return cls(model.fit(X, task.y), n_classes, tuned.selection), predictions, tuned
+
+    def refitted(self, X: Any, task: Task) -> "Vote":
+        return replace(self, model=type(self.model)(**self.model.get_params()).fit(X, task.y))
+
+    def predict(self, X: Any) -> Array:
+        if not self.n_classes:
+            return self.model.predict(X)[:, None]  # type: ignore[no-any-return]
+        probabilities = self.model.predict_proba(X)
+        # A class that a training fold lacks is as unlikely as the least likely one it has.
+        full = np.repeat(probabilities.min(axis=1, keepdims=True) / 2, self.n_classes, axis=1)
+        full[:, self.model.classes_] = probabilities
+        return _logarithms(full)
+
+
+def tuned_local(X: Array, task: Task, tuned: Tuned) -> tuple[LocalLinearRegressor, Array]:
+    """A local linear model, tuned on the neighbourhoods that tuning the vote has already found."""
+    ks, weighting = sorted({min(k, int(tuned.selection.candidates[0])) for k in _LOCAL_KS}), Weighting("tricube", None)
+    batches = []
+    for piece in tuned.sample:
+        train = slice(None) if task.folds is None else task.folds[piece.fold][0]
+        fits = LocalFits(piece.polls[0].roll, X[train], task.y[train, None])
+        batches += [(fits, near, piece.of(near)[0]) for near in piece.near.batches(128)]
+
+    def predict(batch: tuple[LocalFits, Neighbourhood, Array], k: int, alphas: Any) -> Array:
+        return batch[0].predict(X[batch[2]], batch[1], k, weighting, alphas)[:, :, 0]
+
+    def losses(batch: tuple[LocalFits, Neighbourhood, Array]) -> Array:
+        return np.array([np.square(predict(batch, k, _LOCAL_ALPHAS) - task.y[batch[2], None]).sum(axis=0) for k in ks])
+
+    totals = sum(thread_map(losses, batches[:: len(task.scored) // _LOCAL_TUNING_ROWS + 1]))
+    k, alpha = (options[at] for options, at in zip((ks, _LOCAL_ALPHAS), np.unravel_index(np.argmin(totals), np.shape(totals)), strict=True))
+    predictions = np.empty((len(task.scored), 1))
+    for batch, fitted in zip(batches, thread_map(lambda batch: predict(batch, k, [alpha]), batches), strict=True):
+        predictions[np.searchsorted(task.scored, batch[2])] = fitted
+    return LocalLinearRegressor(k, alpha=alpha, metric="manhattan").fit(X, task.y), predictions

@@ -1,0 +1,93 @@
+"""A table of mixed columns to one matrix of numbers."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import TransformerMixin
+
+from nearfit.estimators.base import Estimator, encode_labels
+from nearfit.inputs.frames import as_frame, roles_of, typed
+from nearfit.inputs.treatments import Categories, Treatment, learn_treatments
+from nearfit.runtime.arrays import Array, spans
+from nearfit.runtime.threads import thread_map
+
+_ROWS_AT_ONCE = 1 << 16
+
+
+class Encoded(NamedTuple):
+    matrix: Array
+    labels: list[str]
+    columns: list[str]  # the column that each feature comes from
+
+
+def standard_targets(y: Array, n_classes: int) -> Array:
+    """Centred, unit-variance columns: the numbers, or indicators of the most common classes. 0 classes is numbers."""
+    if n_classes:
+        _, first, counts = np.unique(y, return_index=True, return_counts=True)
+        common = y[first[np.lexsort((first, -counts))]]
+        y = y[:, None] == common[: 1 if len(common) <= 2 else 4]
+    centred = y.reshape(len(y), -1) - y.mean(axis=0)
+    return centred / np.maximum(centred.std(axis=0), 1e-300)  # type: ignore[no-any-return]
+
+
+def encode(treatments: list[Treatment], frame: pl.DataFrame, purpose: str, targets: Array | None = None) -> Encoded:
+    """`purpose` is "distance", "plain", "straight" or "curved". `targets` marks the rows as the training ones."""
+    listed = [treatment.features(frame.head(1), purpose) for treatment in treatments]
+    starts = np.cumsum([0, *map(len, listed)])
+    matrix = np.empty((frame.height, starts[-1]), np.float64 if purpose in ("plain", "straight") else np.float32)
+
+    def fill(task: tuple[int, slice]) -> None:
+        place, rows = task
+        treatment = treatments[place]
+        own = treatment.features(frame[rows], purpose, targets) if isinstance(treatment, Categories) else treatment.features(frame[rows], purpose)
+        if own:
+            matrix[rows, starts[place] : starts[place + 1]] = np.array([feature.values for feature in own], matrix.dtype).T
+
+    tasks = [
+        (place, rows)
+        for place, treatment in enumerate(treatments)
+        for rows in spans(frame.height, frame.height if isinstance(treatment, Categories) else _ROWS_AT_ONCE)
+    ]
+    list(map(fill, tasks)) if frame.height < 5000 else thread_map(fill, tasks)
+    columns = [treatment.column for treatment, own in zip(treatments, listed, strict=True) for _ in own]
+    return Encoded(matrix, [feature.label for own in listed for feature in own], columns)
+
+
+def describe(treatments: list[Treatment], roles: dict[str, str]) -> dict[str, str]:
+    """Each column's treatment in words."""
+    words: dict[str, list[str]] = {column: [] for column in roles}
+    for treatment in treatments:
+        words[treatment.column].append(treatment.describe())
+    return {column: ", ".join(words[column]) or f"dropped: {role if role not in ('number', 'date', 'category') else 'constant'}" for column, role in roles.items()}
+
+
+class TableEncoder(TransformerMixin, Estimator):
+    """Numbers, dates, categories and gaps to features for distances, as the auto models encode them.
+
+    Given y, categories of many levels also get their mean target. `treatments_` says what became of each column.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.fit_transform(X, y)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        frame, self._columns = typed(as_frame(X))
+        roles, targets = roles_of(frame), None
+        if y is not None:
+            y = np.asarray(y)
+            classes, codes = encode_labels(y) if y.dtype.kind != "f" else ((), y)
+            targets = standard_targets(y if y.dtype.kind in "iu" and len(classes) > 20 else codes, len(classes) * (y.dtype.kind not in "iu" or len(classes) <= 20))
+        self._treatments = learn_treatments(frame, roles, targets)
+        self.treatments_, self.n_samples_fit_ = describe(self._treatments, roles), frame.height
+        matrix, self._labels, _ = encode(self._treatments, frame, "distance", targets)
+        return matrix
+
+    def transform(self, X: Any) -> Array:
+        self._require_fitted()
+        return encode(self._treatments, typed(as_frame(X), self._columns)[0], "distance").matrix
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        self._require_fitted()
+        return np.array(self._labels, object)

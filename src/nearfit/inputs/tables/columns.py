@@ -1,0 +1,202 @@
+"""From columns of text to numbers, dates and text, learned once and then applied the same way."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+import polars as pl
+
+from nearfit.inputs.tables.dates import read_dates, read_times
+from nearfit.inputs.tables.numbers import CODE, MISSING_MARKS, read_numbers, spelling_of
+from nearfit.inputs.tables.options import LINE, ReadOptions
+
+_SAMPLE = 2000
+# A column with at most this share of cells that do not fit is still of its kind.
+_FEW = 0.05
+_FEW_LEVELS = 12
+_PLAIN = r"^-?((0|[1-9][0-9]{0,14})|[0-9]+\.[0-9]+)([eE][-+]?[0-9]{1,2})?$"
+
+
+@dataclass(frozen=True)
+class Column:
+    """`kind` is "number", "date", "time" or "text". `style` is the decimal mark or date order, if one was shown."""
+
+    name: str
+    kind: str
+    style: str | None = None
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    """Stripped text, null where empty. Whole numbers have no decimal point, however they were stored."""
+    if values.dtype.is_float():
+        return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    text = values.cast(pl.String).str.strip_chars()
+    return text.set(text == "", None) if (text == "").any() else text
+
+
+def is_plain_number(cells: pl.Series) -> bool:
+    """Whether every cell is a number that can be read only one way, or proves that the decimal mark is a point."""
+    return cells.count() > 0 and bool(cells.str.contains(_PLAIN).all())
+
+
+def _without_marks(cells: pl.Series, missing: tuple[str, ...]) -> pl.Series:
+    marks = [*MISSING_MARKS, *(mark.casefold() for mark in missing)]
+    return cells.set(cells.str.to_lowercase().is_in(marks).fill_null(False), None)
+
+
+def kind_of(values: pl.Series, missing: tuple[str, ...]) -> str:
+    if values.dtype != pl.String:
+        return "date" if values.dtype in (pl.Date, pl.Datetime) else "time" if values.dtype == pl.Time else "number" if values.dtype.is_numeric() or values.dtype == pl.Duration else "text"
+    sample = values.drop_nulls()
+    cells = _without_marks(as_text(sample.gather_every(len(sample) // _SAMPLE + 1)), missing).drop_nulls()
+    if is_plain_number(cells):
+        return "number"
+    if not len(cells) or cells.str.contains(CODE).any() or cells.str.contains("[0-9]").sum() < 0.2 * len(cells):
+        return "text"
+    allowed = max(_FEW * len(cells), len(cells) >= 8)
+    odd = cells.filter(read_numbers(cells, ".").is_null())
+    few_levels, has_digits = cells.n_unique() <= _FEW_LEVELS, odd.str.contains("[0-9]").any()
+    # "3+" beside 0, 1 and 2 is a category. One or two words beside many numbers stand for missing.
+    if (len(odd) <= allowed and not (few_levels and has_digits and len(odd) > 1)) or (odd.n_unique() <= 2 and not has_digits and not few_levels):
+        return "number"
+    if read_dates(cells).unreadable().sum() <= allowed:
+        return "date"
+    return "time" if read_times(cells).null_count() <= allowed else "text"
+
+
+@dataclass
+class Typist:
+    """Types the frames of one source. What a frame proves about spelling holds for those after it."""
+
+    options: ReadOptions = field(default_factory=ReadOptions)
+    separator: str | None = None
+    unit: str = "Line"
+    marks: set[str] = field(default_factory=set)
+    orders: dict[str, str] = field(default_factory=dict)
+    unread: dict[str, Counter[str]] = field(default_factory=dict)
+
+    def learn(self, frame: pl.DataFrame) -> list[Column]:
+        return [
+            Column(values.name, "text" if values.name in self.options.categorical else kind_of(values, self.options.missing))
+            for values in frame.drop(LINE)
+        ]
+
+    def styled(self, column: Column) -> Column:
+        """A column with the spelling that this source showed."""
+        mark = self.options.decimal or (next(iter(self.marks)) if len(self.marks) == 1 else None)
+        return replace(column, style=mark if column.kind == "number" else self.orders.get(column.name))
+
+    def apply(self, frame: pl.DataFrame, columns: list[Column]) -> pl.DataFrame:
+        """The columns as Float64, Datetime or String."""
+        cells = {c.name: as_text(frame[c.name]) for c in columns if frame[c.name].dtype == pl.String and c.kind != "text"}
+        spellings = {c.name: spelling_of(cells[c.name]) for c in columns if c.kind == "number" and c.name in cells}
+        self.marks.update(*(spelling.marks for spelling in spellings.values()))
+        typed, misfits = [], {}
+        for column in columns:
+            if column.name not in cells:
+                typed.append(self._converted(frame[column.name], column))
+                continue
+            written = cells[column.name]
+            if column.kind == "number":
+                own, ambiguous = spellings[column.name]
+                values = read_numbers(written, "." if ambiguous is None else self._mark(frame, column, own, ambiguous))
+            else:
+                values = self._dates(frame, column, written) if column.kind == "date" else read_times(written)
+            if values.null_count() > written.null_count():
+                failed = pl.DataFrame({"line": frame[LINE], "cell": written}).filter(values.is_null() & written.is_not_null())
+                self.unread.setdefault(column.name, Counter()).update(dict(failed["cell"].value_counts().head(100).rows()))
+                misfits[column] = failed.filter(_without_marks(failed["cell"], self.options.missing).is_not_null())
+            typed.append(self._converted(values, column))
+        self._refuse_misfits(frame, columns, misfits)
+        return pl.DataFrame([frame[LINE], *typed])
+
+    def _converted(self, values: pl.Series, column: Column) -> pl.Series:
+        """Values that already have a type, as the column's kind."""
+        if column.kind == "text":
+            text = as_text(values)
+            marks = [mark for mark in self.options.missing if mark != "none"]
+            return text.set(text.is_in(marks).fill_null(False), None) if marks else text
+        if column.kind == "date":
+            if values.dtype.is_numeric() and values.count():
+                raise ValueError(f"Column {column.name!r} held dates in training, but now holds numbers.")
+            values = values.cast(pl.Datetime("us")) if values.dtype != pl.Datetime else values
+            return values.dt.replace_time_zone(None).dt.cast_time_unit("us")
+        if values.dtype in (pl.Date, pl.Datetime):
+            raise ValueError(f"Column {column.name!r} held numbers in training, but now holds dates.")
+        if values.dtype in (pl.Time, pl.Duration):
+            values = values.cast(pl.Duration("us")).dt.total_microseconds() / 3.6e9
+        values = values.cast(pl.Float64)
+        codes = read_numbers(pl.Series(self.options.missing, dtype=pl.String), ".").drop_nulls().to_list() if self.options.missing else []
+        if codes or not abs(values.sum()) < float("inf"):
+            lost = (~values.is_finite() | values.is_in(codes)).fill_null(False)
+            self.unread.setdefault(column.name, Counter()).update(dict(values.filter(lost).cast(pl.String).str.strip_suffix(".0").value_counts().rows()))
+            values = values.set(lost, None)
+        return values
+
+    def _where(self, frame: pl.DataFrame, row: int, column: Column) -> str:
+        return f"{self.unit} {frame[LINE][row]}, column {column.name!r}: {frame[column.name][row].strip()[:60]!r}"
+
+    def _mark(self, frame: pl.DataFrame, column: Column, own: frozenset[str], row: int) -> str:
+        if self.options.decimal:
+            return self.options.decimal
+        for proven in (own, self.marks):
+            if len(proven) == 1:
+                return next(iter(proven))
+        has_comma = frame[column.name].str.contains(",", literal=True).any()
+        if not has_comma and not own and self.separator != ";":
+            return "."
+        if column.style and not own:
+            return column.style
+        raise ValueError(
+            f"{self._where(frame, row, column)} could be read as a decimal or as thousands, and nothing in the file "
+            "settles it. Name the decimal mark with --decimal . or --decimal ,"
+        )
+
+    def _dates(self, frame: pl.DataFrame, column: Column, cells: pl.Series) -> pl.Series:
+        readings = read_dates(cells)
+        proven, ambiguous = readings.proven_orders(), readings.first_ambiguous()
+        order = self.options.dates or self.orders.get(column.name) or min(proven, key=proven.__getitem__, default=None)
+        if order and (against := [row for other, row in proven.items() if other != order]):
+            raise ValueError(f"{self._where(frame, against[0], column)} is not {order}, as the column's other dates are.")
+        order = order or column.style or (next(iter(self.orders.values())) if len(set(self.orders.values())) == 1 else None)
+        if order:
+            self.orders[column.name] = order
+        elif ambiguous is not None:
+            raise ValueError(
+                f"{self._where(frame, ambiguous, column)} could be day/month or month/day, and no other date settles it. "
+                "Use --dates day-first or --dates month-first."
+            )
+        return readings.in_order(order or "day-first")
+
+    def _refuse_misfits(self, frame: pl.DataFrame, columns: list[Column], misfits: dict[Column, pl.DataFrame]) -> None:
+        """A stray word counts as missing. A mangled number, or a cell that belongs next door, is refused."""
+        faults, names = [], frame.columns
+        for column, failed in misfits.items():
+            at = names.index(column.name)
+            texts = [c.name for c in columns if c.kind == "text" and abs(names.index(c.name) - at) <= 2]
+            shifted = pl.repeat(False, failed.height, eager=True)
+            for name in texts if failed.height else ():
+                shifted |= failed["cell"].is_in(as_text(frame[name]).drop_nulls().unique().implode())
+            for line, cell in failed.filter(shifted).head(1).rows():
+                faults.append((line, 0, f"{cell[:60]!r} belongs to another column, so the cells of this row have shifted.", column))
+            for line, cell in failed.filter(pl.col("cell").str.contains("[0-9]")).head(1).rows():
+                remedy = f"Correct it, or use --missing with that value, or --categorical {column.name!r}."
+                faults.append((line, 1, f"{cell[:60]!r} is not a {column.kind}, as the column's other cells are. {remedy}", column))
+        lines = Counter(line for failed in misfits.values() for line in failed["line"].head(10_000))
+        if len(misfits) > 2 and (crowded := [line for line, count in lines.items() if count > max(2, len(misfits) / 2)]):
+            faults.append((min(crowded), 2, "the row holds words where the others hold numbers. Delete or correct it.", next(iter(misfits))))
+        if faults:
+            line, _, cause, column = min(faults, key=lambda fault: fault[:2])
+            raise ValueError(f"{self.unit} {line}, column {column.name!r}: {cause}")
+
+    def notes(self) -> list[str]:
+        counted = [
+            f"{name} ({counts.total():,}: {', '.join(repr(cell[:20]) for cell, _ in counts.most_common(3))})"
+            for name, counts in self.unread.items()
+            if counts
+        ]
+        return [f"Read as missing: {abridged(counted)}."] if counted else []
+
+
+def abridged(items: list[str], most: int = 6) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
