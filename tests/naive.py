@@ -90,7 +90,9 @@ def ridge(X, y, alpha, weights=None, intercept=True):
 
 def exact_ridge(X, y, alpha=0):
     """Coefficients and then the intercept, in rational arithmetic."""
-    rows = [[*map(Fraction, row), Fraction(1), Fraction(target)] for row, target in zip(X.tolist(), y.tolist(), strict=True)]
+    rows = [
+        [*map(Fraction, row), Fraction(1), Fraction(target)] for row, target in zip(X.tolist(), y.tolist(), strict=True)
+    ]
     n = len(rows[0]) - 1
     A = [[sum(r[i] * r[j] for r in rows) + Fraction(alpha) * (i == j < n - 1) for j in range(n + 1)] for i in range(n)]
     for i in range(n):

@@ -24,7 +24,9 @@ def test_nist_certified_values(name):
     table = np.loadtxt(public_data(f"nist/{facts['file']}"), delimiter=",", skiprows=1)
     X = table[:, 1:] if table.shape[1] > 2 else table[:, 1:] ** np.arange(1, facts["degree"] + 1)
     model, first = LinearRegression(fit_intercept=facts["intercept"]).fit(X, table[:, 0]), int(not facts["intercept"])
-    assert_allclose(np.r_[model.intercept_, model.coef_][first:], facts["coef"], rtol=1e-7 if name == "Filip" else 1e-10)
+    assert_allclose(
+        np.r_[model.intercept_, model.coef_][first:], facts["coef"], rtol=1e-7 if name == "Filip" else 1e-10
+    )
     errors = np.r_[model.intercept_se_, model.coef_se_][first:]
     assert_allclose(errors, facts["se"], rtol=1e-6, atol=0 if any(facts["se"]) else 1e-6)
 
@@ -44,7 +46,9 @@ def problems(draw):
 @given(problems(), st.sampled_from([0, 1e-3, 5]))
 def test_coefficients_match_the_pseudo_inverse(problem, alpha):
     X, Y, weights, intercept, kind = problem
-    model = (Ridge(alpha, fit_intercept=intercept) if alpha else LinearRegression(fit_intercept=intercept)).fit(kind(X), Y, weights)
+    model = (Ridge(alpha, fit_intercept=intercept) if alpha else LinearRegression(fit_intercept=intercept)).fit(
+        kind(X), Y, weights
+    )
     coefficients, level = naive.ridge(X, Y, alpha, weights, intercept)
     assert_allclose(model.coef_.T, coefficients, atol=1e-8, rtol=1e-7)
     assert_allclose(model.intercept_, level, atol=1e-8, rtol=1e-7)
@@ -62,7 +66,9 @@ def test_held_out_losses_equal_refits(problem, cv, least_alpha):
             coefficients, level = naive.ridge(X[train], Y[train], alpha, counts[train], intercept)
             squares = ((X[test] @ coefficients + level - Y[test]) ** 2).mean(axis=1)
             losses.append(np.average(squares, weights=counts[test] if len(test) > 1 else None))
-        assert mean == pytest.approx(np.average(losses, weights=counts if isinstance(cv, LeaveOneOut) else None), rel=1e-6)
+        assert mean == pytest.approx(
+            np.average(losses, weights=counts if isinstance(cv, LeaveOneOut) else None), rel=1e-6
+        )
     assert_allclose(model.coef_.T, naive.ridge(X, Y, model.alpha_, weights, intercept)[0], atol=1e-7, rtol=1e-6)
 
 
@@ -72,7 +78,7 @@ def test_no_conditioning_gives_a_wrong_answer(gap, alpha):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(60, 4)), rng.normal(size=60)
     X[:, 1] = X[:, 0] + gap * X[:, 1]
-    X = (X + [0, 0, 1e6, 0]) * [1, 1e5, 1, 1e-7]
+    X = (X + np.array([0, 0, 1e6, 0])) * [1, 1e5, 1, 1e-7]
     model = Ridge(alpha).fit(X, y)
     assert_allclose(np.r_[model.coef_, model.intercept_], naive.exact_ridge(X, y, alpha), rtol=1e-8)
 

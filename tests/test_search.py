@@ -167,7 +167,9 @@ def test_the_power_approximation_stays_within_its_margin():
 @pytest.mark.parametrize("layout", ["plain", "read-only", "fortran", "strided", "reversed"])
 def test_any_type_and_layout(dtype, layout):
     X = np.random.default_rng(2).normal(size=(2400, 38)) * 30
-    X = (X > 0 if dtype == "?" else np.abs(X) if "u" in dtype else X / 1e6 if layout == "plain" and dtype == "f2" else X).astype(dtype)
+    X = (
+        X > 0 if dtype == "?" else np.abs(X) if "u" in dtype else X / 1e6 if layout == "plain" and dtype == "f2" else X
+    ).astype(dtype)
     X = {"fortran": np.asfortranarray(X), "strided": X[::2, ::2], "reversed": X[::-1]}.get(layout, X)
     X.flags.writeable = layout != "read-only"
     distances, rows = NearestNeighbors(4).fit(X).kneighbors(X[:300])
@@ -196,7 +198,9 @@ def test_mostly_duplicate_rows_come_in_row_order():
     assert_array_equal(model.kneighbors(X[:200])[1], naive.nearest(naive.euclidean(X[:200], X), 25)[1])
 
 
-@pytest.mark.parametrize("metric", sorted({*VALID_METRICS["brute"], *VALID_METRICS["ball_tree"]} - {"pyfunc", "precomputed"}))
+@pytest.mark.parametrize(
+    "metric", sorted({*VALID_METRICS["brute"], *VALID_METRICS["ball_tree"]} - {"pyfunc", "precomputed"})
+)
 @pytest.mark.filterwarnings("ignore:Data was converted")
 def test_every_metric_name_of_scikit_learn(metric):
     rng = np.random.default_rng(3)

@@ -25,7 +25,10 @@ def test_conventions(estimator, check):
 
 
 def test_one_changed_import_gives_the_same_search():
-    grid, scores = {"kneighborsregressor__n_neighbors": [1, 4], "kneighborsregressor__weights": ["uniform", "distance"]}, []
+    grid, scores = (
+        {"kneighborsregressor__n_neighbors": [1, 4], "kneighborsregressor__weights": ["uniform", "distance"]},
+        [],
+    )
     for module in (nearfit, peers):
         search = GridSearchCV(make_pipeline(StandardScaler(), module.KNeighborsRegressor(algorithm="kd_tree")), grid)
         scores.append(pickle.loads(pickle.dumps(search.fit(X, X[:, 0]))).predict(X + 0.1))
@@ -34,7 +37,10 @@ def test_one_changed_import_gives_the_same_search():
 
 def test_a_sparse_precomputed_graph():
     steps = peers.KNeighborsTransformer(n_neighbors=5), nearfit.KNeighborsRegressor(metric="precomputed")
-    assert_allclose(make_pipeline(*steps).fit(X, X[:, 0]).predict(X + 0.1), peers.KNeighborsRegressor().fit(X, X[:, 0]).predict(X + 0.1))
+    assert_allclose(
+        make_pipeline(*steps).fit(X, X[:, 0]).predict(X + 0.1),
+        peers.KNeighborsRegressor().fit(X, X[:, 0]).predict(X + 0.1),
+    )
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])

@@ -43,7 +43,9 @@ def row_losses(loss, model, rows):
 )
 def test_the_curve_equals_refitting_at_every_k(cv, loss, options):
     numbers = loss in ("mse", "mae")
-    tuned, plain = (KNeighborsRegressorCV, KNeighborsRegressor) if numbers else (KNeighborsClassifierCV, KNeighborsClassifier)
+    tuned, plain = (
+        (KNeighborsRegressorCV, KNeighborsRegressor) if numbers else (KNeighborsClassifierCV, KNeighborsClassifier)
+    )
     selection = tuned([1, 2, 5, 13], cv=cv, loss=loss, **options).fit(X, Y, WEIGHTS).selection_
     for place, k in enumerate(selection.candidates):
         folds = [

@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from nearfit.auto.estimators import AutoClassifier as AutoClassifier
+    from nearfit.auto.estimators import AutoRegressor as AutoRegressor
     from nearfit.estimators.linear import LinearRegression as LinearRegression
     from nearfit.estimators.linear import Ridge as Ridge
     from nearfit.estimators.linear_cv import RidgeClassifierCV as RidgeClassifierCV
@@ -14,9 +16,18 @@ if TYPE_CHECKING:
     from nearfit.estimators.neighbors_cv import KNeighborsClassifierCV as KNeighborsClassifierCV
     from nearfit.estimators.neighbors_cv import KNeighborsRegressorCV as KNeighborsRegressorCV
     from nearfit.estimators.search import NearestNeighbors as NearestNeighbors
+    from nearfit.inputs.encoder import TableEncoder as TableEncoder
+    from nearfit.inputs.images import ImageEncoder as ImageEncoder
+    from nearfit.inputs.tables.read import read_table as read_table
+    from nearfit.inputs.text import TextEncoder as TextEncoder
+    from nearfit.report.page import Report as Report
+    from nearfit.report.regions import plot_decision_regions as plot_decision_regions
+    from nearfit.report.regions import plot_probability_map as plot_probability_map
     from nearfit.selection.curve import GridEdgeWarning as GridEdgeWarning
     from nearfit.selection.curve import Selection as Selection
     from nearfit.selection.softmax import softmax as softmax
+    from nearfit.storage.archive import load as load
+    from nearfit.storage.archive import save as save
     from nearfit.voting.kernels import epanechnikov as epanechnikov
     from nearfit.voting.kernels import exponential as exponential
     from nearfit.voting.kernels import gaussian as gaussian
@@ -24,13 +35,21 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `nearfit --help` imports no NumPy.
 _MODULES = {
+    "auto.estimators": ["AutoClassifier", "AutoRegressor"],
     "estimators.linear": ["LinearRegression", "Ridge"],
     "estimators.linear_cv": ["RidgeCV", "RidgeClassifierCV"],
     "estimators.neighbors": ["KNeighborsClassifier", "KNeighborsRegressor", "LocalLinearRegressor"],
     "estimators.neighbors_cv": ["KNeighborsClassifierCV", "KNeighborsRegressorCV"],
     "estimators.search": ["NearestNeighbors"],
+    "inputs.encoder": ["TableEncoder"],
+    "inputs.images": ["ImageEncoder"],
+    "inputs.tables.read": ["read_table"],
+    "inputs.text": ["TextEncoder"],
+    "report.page": ["Report"],
+    "report.regions": ["plot_decision_regions", "plot_probability_map"],
     "selection.curve": ["GridEdgeWarning", "Selection"],
     "selection.softmax": ["softmax"],
+    "storage.archive": ["load", "save"],
     "voting.kernels": ["epanechnikov", "exponential", "gaussian", "tricube"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -21,15 +21,24 @@ def blend_weights(predictions: Array, y: Array, n_classes: int) -> Array:
         return equal
     if not n_classes:
         errors = predictions[:, :, 0].T - y[:, None]
-        errors = np.vstack([errors / (np.sqrt(np.square(errors).mean(axis=0).min()) or 1), np.sqrt(_PULL) * (np.eye(n_members) - equal)])
+        errors = np.vstack(
+            [
+                errors / (np.sqrt(np.square(errors).mean(axis=0).min()) or 1),
+                np.sqrt(_PULL) * (np.eye(n_members) - equal),
+            ]
+        )
         # The smallest error for a given sum of weights: scaling the answer gives the one for a sum of 1.
-        weights: Array = nnls(np.vstack([errors / np.sqrt(len(y)), np.ones(n_members)]), np.append(np.zeros(len(errors)), 1))[0]
+        weights: Array = nnls(
+            np.vstack([errors / np.sqrt(len(y)), np.ones(n_members)]), np.append(np.zeros(len(errors)), 1)
+        )[0]
         return weights / weights.sum()  # type: ignore[no-any-return]
     of_truth = predictions[:, np.arange(len(y)), y].sum(axis=1)
 
     def objective(weights: Array) -> tuple[float, Array]:
         probabilities, gaps = softmax(np.einsum("m,mij->ij", weights, predictions)), weights - equal
         value = -np.log(probabilities[np.arange(len(y)), y]).sum() + _PULL * gaps @ gaps
-        return value / len(y), (np.einsum("mij,ij->m", predictions, probabilities) - of_truth + 2 * _PULL * gaps) / len(y)
+        return value / len(y), (np.einsum("mij,ij->m", predictions, probabilities) - of_truth + 2 * _PULL * gaps) / len(
+            y
+        )
 
     return minimize(objective, equal, jac=True, method="L-BFGS-B", bounds=[(0, None)] * n_members).x  # type: ignore[no-any-return]

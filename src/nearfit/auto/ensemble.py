@@ -8,25 +8,27 @@ import numpy as np
 from scipy import sparse
 
 from nearfit.auto.blend import blend_weights
-from nearfit.auto.members import Linear, Vote, tuned_local
+from nearfit.auto.members import Linear, Vote, refitted, tuned_local
 from nearfit.auto.source import WHOLE, Intake, Source
 from nearfit.auto.task import Task
 from nearfit.estimators.neighbors import LocalLinearRegressor
 from nearfit.estimators.neighbors_cv import candidate_metrics
 from nearfit.inputs.encoder import Encoded, encode
 from nearfit.inputs.media import MediaEncoder
-from nearfit.inputs.treatments import Treatment, learn_treatments
+from nearfit.inputs.treatments import Numbers, Treatment, learn_treatments
 from nearfit.runtime.arrays import Array
 from nearfit.search.metrics import Metric
 from nearfit.selection.softmax import softmax
 from nearfit.tuning.columns import learn_weights
+from nearfit.tuning.neighbors import SAMPLE_ROWS
 
 # Members other than columns. The leading space keeps their names apart from any column's.
-TABLE, LOCAL, LINEAR, SCORE = " table", " local", " linear", " linear score"
+TABLE, LOCAL, LINEAR = " table", " local", " linear"
 # Sparse features beyond this many, the least used, are left out of the linear model to keep it quick.
 _MOST_SPARSE_COLUMNS = 2500
 _MOST_CURVED_COLUMNS = 1500
-_MOST_SCORES = 12
+_FEWEST_TO_CROSS_FIT, _ROWS_PER_WEIGHT = 20, 60
+_CROSS_FIT_PARTS = 3
 
 
 @dataclass
@@ -35,10 +37,12 @@ class Ensemble:
     treatments: list[Treatment]
     media: dict[str, MediaEncoder]
     sparse_columns: dict[str, Array]
+    baseline: Array  # the share of each class, or the mean
     distances: str = "distance"  # how the table is encoded for neighbours
     basis: str = "straight"  # and for the linear model
     linear: Linear | None = None
-    score_scale: Array | None = None  # set if the linear scores are features of the distance
+    slopes: dict[str, list[float]] = field(default_factory=dict)  # of the straight model, in the columns' own units
+    feature_columns: list[str] = field(default_factory=list)
     feature_weights: dict[str, float] = field(default_factory=dict)
     votes: dict[str, Vote] = field(default_factory=dict)
     local: LocalLinearRegressor | None = None
@@ -48,15 +52,24 @@ class Ensemble:
     def _encoding(cls, intake: Intake, task: Task) -> "Ensemble":
         source = task.source
         media = {name: copy.copy(encoder).learn(source.blocks[name]) for name, encoder in intake.media.items()}
-        ensemble = cls(task.n_classes, learn_treatments(source.frame, intake.roles, task.standard_targets), media, {})
+        baseline = (np.bincount(task.y, minlength=task.n_classes) + 0.5 if task.n_classes else task.y).astype(float)
+        baseline = baseline / baseline.sum() if task.n_classes else baseline.mean(keepdims=True)
+        treatments = learn_treatments(source.frame, intake.roles, task.standard_targets)
+        ensemble = cls(task.n_classes, treatments, media, {}, baseline)
         for name, block in ensemble.blocks(source).items():
             if hasattr(block, "toarray"):
-                uses, most = np.bincount(block.indices, minlength=block.shape[1]), _MOST_SPARSE_COLUMNS // len(source.blocks)
+                uses, most = (
+                    np.bincount(block.indices, minlength=block.shape[1]),
+                    _MOST_SPARSE_COLUMNS // len(source.blocks),
+                )
                 ensemble.sparse_columns[name] = np.sort(np.argsort(-uses, kind="stable")[:most])
         return ensemble
 
     def blocks(self, source: Source) -> dict[str, Any]:
-        return {name: self.media[name].finish(block) if name in self.media else block for name, block in source.blocks.items()}
+        return {
+            name: self.media[name].finish(block) if name in self.media else block
+            for name, block in source.blocks.items()
+        }
 
     def linear_features(self, source: Source, blocks: dict[str, Any], targets: Array | None = None) -> Encoded:
         parts, labels, columns = [], [], []
@@ -70,15 +83,15 @@ class Ensemble:
         if not parts:  # In a small fold every column can be constant.
             return Encoded(np.zeros((source.n_rows, 1)), [TABLE], [TABLE])
         stack = sparse.hstack if self.sparse_columns else np.hstack
-        return Encoded(parts[0] if len(parts) == 1 else sparse.csr_array(stack(parts)) if self.sparse_columns else stack(parts), labels, columns)
+        return Encoded(
+            parts[0] if len(parts) == 1 else sparse.csr_array(stack(parts)) if self.sparse_columns else stack(parts),
+            labels,
+            columns,
+        )
 
-    def table_features(self, source: Source, linear_matrix: Any, targets: Array | None = None) -> Encoded:
+    def table_features(self, source: Source, targets: Array | None = None) -> Encoded:
         """The table as its neighbours see it, with the column weights applied."""
         matrix, labels, columns = encode(self.treatments, source.frame, self.distances, targets)
-        if self.linear and self.score_scale is not None:
-            scores = np.clip(self.linear.scores(linear_matrix) / self.score_scale, -1e15, 1e15).astype(np.float32)
-            matrix, extra = np.hstack([matrix, scores]), range(scores.shape[1])
-            labels, columns = labels + [f"{SCORE} {place}" for place in extra], columns + [SCORE for _ in extra]
         if self.feature_weights:
             usual = float(np.median(list(self.feature_weights.values())))
             matrix *= np.array([self.feature_weights.get(label, usual) for label in labels], matrix.dtype)
@@ -87,9 +100,9 @@ class Ensemble:
     @classmethod
     def tuned(cls, intake: Intake, task: Task) -> "Ensemble":
         self, settings = cls._encoding(intake, task), task.settings
-        blocks, held_out, linear_matrix = self.blocks(task.source), {}, None
+        blocks, held_out = self.blocks(task.source), {}
         if settings.model != "knn" and not intake.holds_objects:
-            linear_matrix, held_out[LINEAR] = self._tune_linear(task, blocks)
+            held_out[LINEAR] = self._tune_linear(task, blocks)
         if settings.model != "linear":
             for name, block in blocks.items():
                 metrics = candidate_metrics(settings.metric or "cosine", 2, settings.metric_params, None)
@@ -97,93 +110,136 @@ class Ensemble:
                     metrics.append(Metric("euclidean"))
                 self.votes[name], held_out[name], _ = Vote.tuned(block, task, metrics, learned_scale=False)
             if self.treatments or not blocks:
-                held_out |= self._tune_table(task, linear_matrix)
+                held_out |= self._tune_table(task)
+        if WHOLE in self.votes and TABLE in self.votes:
+            self._keep_one_view(task, held_out)
         names = self.member_names()
         self.weights = blend_weights(np.array([held_out[name] for name in names]), task.y[task.scored], task.n_classes)
         return self
 
-    def _tune_linear(self, task: Task, blocks: dict[str, Any]) -> tuple[Any, Array]:
-        """Straight in each number or, in the blend and if held-out rows prefer it, bent at some of its quantiles."""
-        matrix = self.linear_features(task.source, blocks, task.standard_targets).matrix
-        self.linear, held_out = Linear.tuned(matrix, task)
-        bends = sum(getattr(treatment, "n_bends", 0) for treatment in self.treatments)
-        if task.settings.model == "auto" and 0 < bends < _MOST_CURVED_COLUMNS and not self.sparse_columns:
-            self.basis = "curved"
-            del matrix
-            matrix = self.linear_features(task.source, blocks, task.standard_targets).matrix
-            curved, curved_held_out = Linear.tuned(matrix, task)
-            if curved.selection.mean.min() < self.linear.selection.mean.min():
-                self.linear = curved
-                return matrix, curved_held_out
-            self.basis = "straight"
-            matrix = self.linear_features(task.source, blocks, task.standard_targets).matrix
-        return matrix, held_out
+    def _keep_one_view(self, task: Task, held_out: dict[str, Array]) -> None:
+        """Numbers that may be an embedding keep their column weights only if those clearly help."""
+        y = task.y[task.scored]
+        losses = [
+            -held_out[name][np.arange(len(y)), y] if task.n_classes else np.square(held_out[name][:, 0] - y)
+            for name in (WHOLE, TABLE)
+        ]
+        gain = losses[0] - losses[1]
+        if gain.mean() > gain.std() / np.sqrt(len(gain)):
+            del self.votes[WHOLE]
+        else:
+            del self.votes[TABLE]
+            self.local, self.feature_weights = None, {}
 
-    def _tune_table(self, task: Task, linear_matrix: Any) -> dict[str, Array]:
-        if task.settings.model == "knn":
-            self.distances = "plain"
-            X = self.table_features(task.source, None, task.standard_targets).matrix
-            self.votes[TABLE], held_out, _ = Vote.tuned(X, task, [Metric("euclidean")], learned_scale=False)
-            return {TABLE: held_out}
+    def _record_slopes(self, labels: list[str]) -> None:
+        """The intercept and the table's coefficients, taken back from standardised features to the columns' units."""
         assert self.linear is not None
-        dof = self.linear.selection.dof[self.linear.selection.position(task.settings.rule)]
-        # A training row's own label leaks into its score by about dof / n.
-        if self.linear.coefficients.shape[1] <= _MOST_SCORES and dof < LEAK * len(task.y):
-            spreads = self.linear.scores(linear_matrix[task.scored]).std(axis=0)
-            self.score_scale = np.where(spreads > 1e-9 * np.abs(self.linear.intercepts), spreads, np.inf)
-        X, labels, _ = self.table_features(task.source, linear_matrix, task.standard_targets)
+        numbers = {own.label: own for own in self.treatments if isinstance(own, Numbers)}
+        self.slopes, intercepts = {}, self.linear.intercepts
+        for label, slopes in zip(labels, self.linear.coefficients, strict=True):
+            if label in numbers:
+                slopes = slopes / numbers[label].scale
+                intercepts = intercepts - slopes * numbers[label].centre
+            if label not in (*self.media, WHOLE, TABLE):
+                self.slopes[label] = slopes.tolist()
+        self.slopes = {"(intercept)": intercepts.tolist(), **self.slopes} if self.slopes else {}
+
+    def _tune_linear(self, task: Task, blocks: dict[str, Any]) -> Array:
+        """Straight in each number or, in the blend and if held-out rows prefer it, bent at some of its quantiles."""
+        self.basis = "plain" if task.settings.model == "linear" else "straight"
+        matrix, labels, _ = self.linear_features(task.source, blocks, task.standard_targets)
+        self.linear, held_out = Linear.tuned(matrix, task)
+        self._record_slopes(labels)
+        bends = sum(own.n_bends for own in self.treatments if isinstance(own, Numbers))
+        if task.settings.model == "auto" and 0 < bends < _MOST_CURVED_COLUMNS and not self.sparse_columns:
+            del matrix
+            features = replace(self, basis="curved").linear_features(task.source, blocks, task.standard_targets)
+            curved, curved_held_out = Linear.tuned(features.matrix, task)
+            if curved.selection.mean.min() < self.linear.selection.mean.min():
+                self.basis, self.linear, held_out = "curved", curved, curved_held_out
+        return held_out
+
+    def _tune_table(self, task: Task) -> dict[str, Array]:
+        self.distances = "plain" if task.settings.model == "knn" else "distance"
+        X, labels, self.feature_columns = self.table_features(task.source, task.standard_targets)
+        if task.settings.model == "knn":
+            self.votes[TABLE], of_vote, _ = Vote.tuned(X, task, [Metric("euclidean")], learned_scale=False)
+            return {TABLE: of_vote}
         weights = learn_weights(X, task.y, task.n_classes, task.folds, task.settings.seed)
         self.feature_weights = dict(zip(labels, weights.tolist(), strict=False))
-        X *= weights
-        self.votes[TABLE], held_out, tuned = Vote.tuned(X, task, [Metric("manhattan", 1.0)], learned_scale=True)
-        if task.n_classes:
-            return {TABLE: held_out}
-        self.local, local_held_out = tuned_local(X, task, tuned)
-        return {TABLE: held_out, LOCAL: local_held_out}
+        weighted = X * weights
+        self.votes[TABLE], of_vote, tuned = Vote.tuned(weighted, task, [Metric("manhattan", 1.0)], learned_scale=True)
+        held_out = {TABLE: of_vote}
+        if not task.n_classes:
+            self.local, held_out[LOCAL] = tuned_local(weighted, task, tuned)
+        if _FEWEST_TO_CROSS_FIT <= len(X) < min(SAMPLE_ROWS, _ROWS_PER_WEIGHT * X.shape[1]):
+            self._cross_fit(X, task, held_out)
+        return held_out
+
+    def _cross_fit(self, X: Array, task: Task, held_out: dict[str, Array]) -> None:
+        """Predict each row again with weights learned without it.
+
+        With few rows for each weight, the weights fit noise, and the blend would trust the neighbours too much.
+        """
+        for train, test in task.split(_CROSS_FIT_PARTS) or []:
+            part = task.take(train)
+            weighted = X * learn_weights(X[train], part.y, task.n_classes, part.folds, task.settings.seed, rounds=2)
+            test = np.intersect1d(test, task.scored)
+            # Under leave-one-out the other rows of the same part may still vote.
+            known, queries, own = (task, None, test) if task.folds is None else (part, weighted[test], slice(None))
+            rows, places = weighted if task.folds is None else weighted[train], np.searchsorted(task.scored, test)
+            if len(test):
+                held_out[TABLE][places] = self.votes[TABLE].refitted(rows, known).predict(queries)[own]
+                if self.local:
+                    held_out[LOCAL][places, 0] = refitted(self.local, rows, known.y).predict(queries)[own]
 
     def refitted(self, intake: Intake, task: Task) -> "Ensemble":
         """The same choices, with the encoding and the members fitted again on other rows."""
         fresh, targets = self._encoding(intake, task), task.standard_targets
-        new = replace(self, treatments=fresh.treatments, media=fresh.media, sparse_columns=fresh.sparse_columns)
-        views, linear_matrix = new.blocks(task.source), None
+        learned = ("treatments", "media", "sparse_columns", "baseline")
+        new = replace(self, **{name: getattr(fresh, name) for name in learned})
+        views = new.blocks(task.source)
         if self.linear:
-            linear_matrix = new.linear_features(task.source, views, targets).matrix
-            new.linear = self.linear.refitted(linear_matrix, task)
+            matrix, labels, _ = new.linear_features(task.source, views, targets)
+            new.linear = self.linear.refitted(matrix, task)
+            del matrix
+            if self.basis != "curved":
+                new._record_slopes(labels)
         if TABLE in self.votes:
-            views[TABLE] = new.table_features(task.source, linear_matrix, targets).matrix
+            views[TABLE], _, new.feature_columns = new.table_features(task.source, targets)
         new.votes = {name: vote.refitted(views[name], task) for name, vote in self.votes.items()}
-        new.local = self.local and LocalLinearRegressor(**self.local.get_params()).fit(views[TABLE], task.y)
+        new.local = self.local and refitted(self.local, views[TABLE], task.y)
         return new
 
     def member_names(self) -> list[str]:
         return [*self.votes, *[LOCAL] * bool(self.local), *[LINEAR] * bool(self.linear)]
 
-    def views(self, source: Source) -> dict[str, Any]:
-        """The rows as each member takes them."""
-        views = self.blocks(source)
-        linear_matrix = self.linear_features(source, views).matrix if self.linear else None
-        if TABLE in self.votes:
-            views[TABLE] = views[LOCAL] = self.table_features(source, linear_matrix).matrix
-        return views | {LINEAR: linear_matrix}
+    def view(self, name: str, source: Source, blocks: dict[str, Any]) -> Any:
+        """The rows as one member takes them."""
+        if name == LINEAR:
+            return self.linear_features(source, blocks).matrix
+        return self.table_features(source).matrix if name in (TABLE, LOCAL) else blocks[name]
 
-    def member_predictions(self, source: Source) -> dict[str, Array]:
-        views = self.views(source)
-        predictions = {name: vote.predict(views[name]) for name, vote in self.votes.items()}
-        if self.local:
-            predictions[LOCAL] = self.local.predict(views[LOCAL])[:, None]
-        return predictions | ({LINEAR: self.linear.predict(views[LINEAR])} if self.linear else {})
+    def _member_prediction(self, name: str, source: Source, blocks: dict[str, Any]) -> Array:
+        member: Any = self.linear if name == LINEAR else self.local if name == LOCAL else self.votes[name]
+        return member.predict(self.view(name, source, blocks)).reshape(source.n_rows, -1)  # type: ignore[no-any-return]
 
     @property
     def main_view(self) -> str | None:
         """The vote that has the most say."""
         return max(self.votes, key=lambda name: self.weights[self.member_names().index(name)], default=None)
 
-    def predictions(self, source: Source) -> dict[str, Array]:
-        """Probabilities or (n_rows, 1) numbers from the "blend", and from "knn", "local" and "linear" if present."""
-        members = self.member_predictions(source)
-        found = {"knn": members.get(self.main_view or ""), "local": members.get(LOCAL), "linear": members.get(LINEAR)}
-        found["blend"] = sum(weight * members[name] for name, weight in zip(self.member_names(), self.weights, strict=True))
-        return {name: softmax(values) if self.n_classes else values for name, values in found.items() if values is not None}
+    @property
+    def final_name(self) -> str:
+        return "blend" if len(self.weights) > 1 else "linear" if self.linear else "knn"
 
-
-LEAK = 0.1
+    def predictions(self, source: Source, *, members: bool = True) -> dict[str, Array]:
+        """Probabilities or (n_rows, 1) numbers under `final_name` and, with `members`, from each one and the baseline."""
+        blocks, weights = self.blocks(source), dict(zip(self.member_names(), self.weights, strict=True))
+        needed = [name for name, weight in weights.items() if members or weight or not self.weights.any()]
+        each = {name: self._member_prediction(name, source, blocks) for name in needed}
+        titles = {"knn": self.main_view, "local": LOCAL, "linear": LINEAR} if members else {}
+        found = {title: each[name] for title, name in titles.items() if name in each}
+        found[self.final_name] = np.sum([weights[name] * each[name] for name in needed], axis=0)
+        found = {title: softmax(values) if self.n_classes else values for title, values in found.items()}
+        return found | ({"baseline": np.tile(self.baseline, (source.n_rows, 1))} if members else {})

@@ -33,10 +33,15 @@ _LOCAL_KS, _LOCAL_ALPHAS = (30, 100), (0.3, 3.0, 30.0)
 _LOCAL_TUNING_ROWS = 1000
 
 
+def _means(X: Any) -> Array:
+    return np.asarray(X[:: X.shape[0] // 20_000 + 1].mean(axis=0, dtype=np.float64)).ravel()
+
+
 @dataclass(frozen=True)
 class Linear:
     coefficients: Array  # (width, n_targets)
     intercepts: Array
+    means: Array  # of the features
     alpha: float
     beta: float | None  # the inverse temperature, for classes
     selection: Selection
@@ -48,7 +53,9 @@ class Linear:
     @classmethod
     def tuned(cls, X: Any, task: Task) -> tuple["Linear", Array]:
         held_out = HeldOut(cls._design(X, task), None, task.folds)
-        selection = select_alpha(held_out, "mse", leave_one_out=task.folds is None, only=task.scored if len(task.y) > 20_000 else None)
+        selection = select_alpha(
+            held_out, "mse", leave_one_out=task.folds is None, only=task.scored if len(task.y) > 20_000 else None
+        )
         alpha = selection.pick(task.settings.rule)
         rows, Y, _, residuals = held_out_residuals(held_out, np.array([alpha]), task.scored)
         scores, beta = np.empty((len(task.scored), Y.shape[1])), None
@@ -57,23 +64,29 @@ class Linear:
             each = class_scores(scores)
             beta = fit_beta(each, each[np.arange(len(each)), task.y[task.scored]], np.ones(len(each)))
         solution = held_out.solve(alpha)
-        linear = cls(solution.coefficients, solution.intercepts, alpha, beta, selection)
+        linear = cls(solution.coefficients, solution.intercepts, _means(X), alpha, beta, selection)
         return linear, linear._finished(scores)
 
     def refitted(self, X: Any, task: Task) -> "Linear":
         solution = solve(self._design(X, task), self.alpha)
-        return replace(self, coefficients=solution.coefficients, intercepts=solution.intercepts)
+        return replace(self, coefficients=solution.coefficients, intercepts=solution.intercepts, means=_means(X))
 
     def _finished(self, scores: Array) -> Array:
         return scores if self.beta is None else self.beta * class_scores(scores)
 
     def scores(self, X: Any) -> Array:
         # einsum, unlike BLAS, gives a row the same digits in a batch of any size.
-        product = X @ self.coefficients if hasattr(X, "toarray") else np.einsum("ij,kj->ik", X, self.coefficients.T.copy())
+        product = (
+            X @ self.coefficients if hasattr(X, "toarray") else np.einsum("ij,kj->ik", X, self.coefficients.T.copy())
+        )
         return product + self.intercepts  # type: ignore[no-any-return]
 
     def predict(self, X: Any) -> Array:
         return self._finished(self.scores(X))
+
+
+def refitted(model: Any, X: Any, y: Array) -> Any:
+    return type(model)(**model.get_params() | {"n_neighbors": min(model.n_neighbors, len(y))}).fit(X, y)
 
 
 def _logarithms(probabilities: Array) -> Array:
@@ -93,24 +106,41 @@ class Vote:
         loss = "mse" if not n_classes else "error" if settings.model == "knn" else "log_loss"
         problem = Problem(X, [targets], None, task.scored_folds, loss, scored=task.scored)
         ks = _KS[_KS <= problem.largest_k()] if settings.n_neighbors is None else candidate_ks(settings.n_neighbors)
-        weightings = candidate_weightings(settings.weights or ("uniform",) * (settings.model == "knn") + _KERNELS, settings.bandwidth)
+        weightings = candidate_weightings(
+            settings.weights or ("uniform",) * (settings.model == "knn") + _KERNELS, settings.bandwidth
+        )
         if not settings.weights:
-            weightings += [Weighting("exponential", 1.0)] * learned_scale + [Weighting("exponential", 0.05)] * (metrics[0].name == "cosine")
+            weightings += [Weighting("exponential", 1.0)] * learned_scale + [Weighting("exponential", 0.05)] * (
+                metrics[0].name == "cosine"
+            )
         tuned = tune(problem, metrics, ks, weightings, settings.rule)
         k, predictions = tuned.selection.pick(settings.rule), np.empty((len(task.scored), n_classes or 1))
         for piece in tuned.sample:
-            votes, places = piece.polls[0].vote(piece.near, np.array([k]), tuned.weighting), np.searchsorted(task.scored, piece.of(piece.near)[0])
+            votes, places = (
+                piece.polls[0].vote(piece.near, np.array([k]), tuned.weighting),
+                np.searchsorted(task.scored, piece.of(piece.near)[0]),
+            )
             if n_classes:
-                listed, unlisted = tuned.smoothings[0].probabilities(Tally(votes.columns, votes.shares[:, 0], votes.totals[:, 0], k, n_classes))
+                listed, unlisted = tuned.smoothings[0].probabilities(
+                    Tally(votes.columns, votes.shares[:, 0], votes.totals[:, 0], k, n_classes)
+                )
                 predictions[places] = _logarithms(spread(listed, votes.columns, n_classes, unlisted))
             else:
                 predictions[places] = votes.shares[:, 0] * (votes.columns >= 0)
-        options = {"metric": tuned.metric.name, "metric_params": tuned.metric.params or None, **tuned.weighting._asdict()}
-        model = KNeighborsClassifier(k, **options, **tuned.smoothings[0]._asdict()) if n_classes else KNeighborsRegressor(k, **options)
+        options = {
+            "metric": tuned.metric.name,
+            "metric_params": tuned.metric.params or None,
+            **tuned.weighting._asdict(),
+        }
+        model = (
+            KNeighborsClassifier(k, **options, **tuned.smoothings[0]._asdict())
+            if n_classes
+            else KNeighborsRegressor(k, **options)
+        )
         return cls(model.fit(X, task.y), n_classes, tuned.selection), predictions, tuned
 
     def refitted(self, X: Any, task: Task) -> "Vote":
-        return replace(self, model=type(self.model)(**self.model.get_params()).fit(X, task.y))
+        return replace(self, model=refitted(self.model, X, task.y))
 
     def predict(self, X: Any) -> Array:
         if not self.n_classes:
@@ -138,7 +168,10 @@ def tuned_local(X: Array, task: Task, tuned: Tuned) -> tuple[LocalLinearRegresso
         return np.array([np.square(predict(batch, k, _LOCAL_ALPHAS) - task.y[batch[2], None]).sum(axis=0) for k in ks])
 
     totals = sum(thread_map(losses, batches[:: len(task.scored) // _LOCAL_TUNING_ROWS + 1]))
-    k, alpha = (options[at] for options, at in zip((ks, _LOCAL_ALPHAS), np.unravel_index(np.argmin(totals), np.shape(totals)), strict=True))
+    k, alpha = (
+        options[at]
+        for options, at in zip((ks, _LOCAL_ALPHAS), np.unravel_index(np.argmin(totals), np.shape(totals)), strict=True)
+    )
     predictions = np.empty((len(task.scored), 1))
     for batch, fitted in zip(batches, thread_map(lambda batch: predict(batch, k, [alpha]), batches), strict=True):
         predictions[np.searchsorted(task.scored, batch[2])] = fitted

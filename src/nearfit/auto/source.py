@@ -15,7 +15,7 @@ from nearfit.inputs.text import TextEncoder
 from nearfit.runtime.arrays import Array
 from nearfit.search.dense.points import require_finite
 from nearfit.search.index import count_rows
-from nearfit.search.metrics import OBJECT_METRICS, Metric
+from nearfit.search.metrics import Metric
 
 # The name of the block that holds the input itself. No column can have it, since names are stripped.
 WHOLE = " whole"
@@ -33,7 +33,9 @@ class Source:
 
     def take(self, rows: Any) -> "Source":
         frame = self.frame[rows] if self.frame.width else self.frame
-        return Source(len(np.arange(self.n_rows)[rows]), frame, {name: block[rows] for name, block in self.blocks.items()})
+        return Source(
+            len(np.arange(self.n_rows)[rows]), frame, {name: block[rows] for name, block in self.blocks.items()}
+        )
 
 
 def _is_matrix(X: Any) -> bool:
@@ -60,7 +62,9 @@ class Intake:
     named: bool = False
 
     @classmethod
-    def learn(cls, X: Any, metric: str | None, metric_params: dict[str, Any] | None, encoder: str | None) -> tuple["Intake", Source]:
+    def learn(
+        cls, X: Any, metric: str | None, metric_params: dict[str, Any] | None, encoder: str | None
+    ) -> tuple["Intake", Source]:
         intake = cls(metric, metric_params)
         if intake.holds_objects:
             return intake, intake.read(X)
@@ -86,7 +90,9 @@ class Intake:
         for name, role in intake.roles.items():
             if role in kinds:
                 # A named network reads one medium; with both present it is taken to be for the images.
-                intake.media[name] = kinds[role](encoder if encoder == "pretrained" or role == "image" or not has_images else None)
+                intake.media[name] = kinds[role](
+                    encoder if encoder == "pretrained" or role == "image" or not has_images else None
+                )
         if encoder and not intake.media:
             raise ValueError("An encoder was named, but no column holds text or paths of images.")
         intake.columns = [column for column in intake.columns if column.name in used or not intake.named]
@@ -94,7 +100,13 @@ class Intake:
 
     @property
     def holds_objects(self) -> bool:
-        return self.metric is not None and Metric.parse(self.metric).name in OBJECT_METRICS
+        return self.metric is not None and Metric.parse(self.metric).compares_objects
+
+    def shown(self, source: Source) -> pl.DataFrame:
+        """The rows as explanations show them. Vectors and series mean nothing to a reader."""
+        if self.holds_objects and isinstance(source.blocks[WHOLE][0], str):
+            return pl.DataFrame({"string": source.blocks[WHOLE].tolist()})
+        return pl.DataFrame() if "vector" in self.roles.values() else source.frame
 
     def read(self, X: Any) -> Source:
         if self.holds_objects:
@@ -105,12 +117,16 @@ class Intake:
             if not (self.named and (hasattr(X, "columns") or isinstance(X, dict))):
                 names = list(self.roles)
                 if frame.width != len(names):
-                    raise ValueError(f"X has {frame.width} features, but the model is expecting {len(names)} features as input.")
+                    raise ValueError(
+                        f"X has {frame.width} features, but the model is expecting {len(names)} features as input."
+                    )
                 frame = frame.rename(dict(zip(frame.columns, names, strict=True)))
             return self._from_frame(typed(frame, self.columns)[0])
         X = X.tocsr() if hasattr(X, "toarray") else X if _is_matrix(X) else np.asarray(X, np.float64)
         if X.ndim != 2 or X.shape[1] != self.width or not X.shape[0]:
-            raise ValueError(f"X has shape {X.shape}, but the model is expecting rows of {self.width} features as input.")
+            raise ValueError(
+                f"X has shape {X.shape}, but the model is expecting rows of {self.width} features as input."
+            )
         if not hasattr(X, "toarray"):
             require_finite(X)
         return Source(count_rows(X), pl.DataFrame(), {WHOLE: X})

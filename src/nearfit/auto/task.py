@@ -53,7 +53,9 @@ class Task:
     def folds(self) -> list[Fold] | None:
         """The folds for choosing, or None for leave-one-out. A list of index pairs cannot apply inside a fold."""
         cv = self.settings.cv
-        return self.split(cv if isinstance(cv, int) or hasattr(cv, "get_n_splits") else "loo" if self.groups is None else 5)
+        return self.split(
+            cv if isinstance(cv, int) or hasattr(cv, "get_n_splits") else "loo" if self.groups is None else 5
+        )
 
     @cached_property
     def scored_folds(self) -> list[Fold] | None:

@@ -49,6 +49,12 @@ class Estimator(BaseEstimator):
             if name not in stored or (name.endswith("_") and not name.startswith("__")):
                 delattr(self, name)
 
+    def _check_state(self) -> None:
+        """Raise if state that was read from a file is inconsistent. Compiled kernels do not check bounds."""
+        self.get_params()
+        if hasattr(self, "_parameter_constraints"):
+            self._validate_params()
+
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")

@@ -47,6 +47,11 @@ class LinearModel(Estimator):
             Design(X, np.empty((X.shape[0], 0)), None, False).require_finite()
         return scores  # type: ignore[no-any-return]
 
+    def _check_state(self) -> None:
+        super()._check_state()
+        if not np.isfinite(np.zeros(self.n_features_in_) @ self.coef_.T + self.intercept_).all():
+            raise ValueError("its coefficients are not finite")
+
     def _names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)]))
 

@@ -24,7 +24,7 @@ from nearfit.runtime.arrays import Array
 from nearfit.runtime.shards import is_dask
 from nearfit.runtime.threads import serial_blas, thread_map, using_threads
 from nearfit.search.index import count_rows
-from nearfit.search.metrics import OBJECT_METRICS, Metric
+from nearfit.search.metrics import Metric
 from nearfit.selection.softmax import lift_winners
 from nearfit.tuning.neighbors import tie_draws
 from nearfit.voting.electorate import Electorate, Neighbourhood, Targets, require_enough_weight
@@ -81,6 +81,12 @@ class VotingEstimator(MultiOutputMixin, SearchEstimator):
             require_enough_weight(self._sample_weight.sum(), self.n_neighbors, weighted=True)
         self._store(X, metric, kept)
         return self
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        self._polls  # noqa: B018
+        if not (isinstance(self._k, int) and self._k > 0 and self._weighting.weights in KERNELS):
+            raise ValueError("its k or its kernel is not valid")
 
     @cached_property
     def _electorate(self) -> Electorate:
@@ -317,7 +323,7 @@ class LocalLinearRegressor(VotingRegressor):
         return self.n_neighbors or max(1, min(30, int(self._electorate.roll.row_weights.sum())))
 
     def _rows(self, X: Any, metric: Metric, *, reset: bool) -> Any:
-        if metric.name == "precomputed" or metric.name in OBJECT_METRICS or is_dask(X):
+        if metric.name == "precomputed" or metric.compares_objects or is_dask(X):
             raise ValueError("A local linear model needs rows of numbers in memory, and a metric on them.")
         return self._matrix(X, reset=reset, accept_sparse=False)
 

@@ -61,7 +61,9 @@ def candidate_weightings(weights: Any, bandwidth: float | None) -> list[Weightin
 def candidate_metrics(metric: Any, p: float, params: dict[str, Any] | None, device: Any) -> list[Metric]:
     """One metric, or one for each listed DTW window."""
     windows = _listed(params["window"]) if metric == "dtw" and params and "window" in params else []
-    return [Metric.parse(metric, p, own, device) for own in [{**(params or {}), "window": w} for w in windows] or [params]]
+    return [
+        Metric.parse(metric, p, own, device) for own in [{**(params or {}), "window": w} for w in windows] or [params]
+    ]
 
 
 class TunedVoting(VotingEstimator):

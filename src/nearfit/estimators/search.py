@@ -13,7 +13,7 @@ from nearfit.runtime.arrays import Array
 from nearfit.runtime.shards import Shards
 from nearfit.runtime.threads import using_threads
 from nearfit.search.index import Index, count_rows, within_radius
-from nearfit.search.metrics import OBJECT_METRICS, Metric
+from nearfit.search.metrics import Metric
 
 SEARCH_CONSTRAINTS: dict[str, Any] = {
     "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],
@@ -63,7 +63,7 @@ class SearchEstimator(Estimator):
         return Metric.parse(self.metric, self.p, self.metric_params, self.device)
 
     def _rows(self, X: Any, metric: Metric, *, reset: bool) -> Any:
-        if metric.name in OBJECT_METRICS or (
+        if metric.compares_objects or (
             metric.is_callable and not (_is_numeric_table(X) if reset else "n_features_in_" in vars(self))
         ):
             return objects_in(X, metric)
@@ -83,6 +83,15 @@ class SearchEstimator(Estimator):
         )
         self._index  # noqa: B018  (built now, so that bad rows fail at fit)
         self.n_samples_fit_ = count_rows(X)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if self._metric.compares_objects:
+            self._X = self._metric.objects(self._X)
+        elif self._X.ndim != 2 or self._X.shape[1] != self.n_features_in_ or self._X.dtype.kind not in "biuf":
+            raise ValueError("its rows have the wrong shape")
+        if not 0 < self._index.n_rows == (self.n_samples_fit_ if self._kept is None else len(self._kept)):
+            raise ValueError("it has the wrong number of rows")
 
     @cached_property
     def _metric(self) -> Metric:

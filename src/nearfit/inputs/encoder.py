@@ -40,9 +40,15 @@ def encode(treatments: list[Treatment], frame: pl.DataFrame, purpose: str, targe
     def fill(task: tuple[int, slice]) -> None:
         place, rows = task
         treatment = treatments[place]
-        own = treatment.features(frame[rows], purpose, targets) if isinstance(treatment, Categories) else treatment.features(frame[rows], purpose)
+        own = (
+            treatment.features(frame[rows], purpose, targets)
+            if isinstance(treatment, Categories)
+            else treatment.features(frame[rows], purpose)
+        )
         if own:
-            matrix[rows, starts[place] : starts[place + 1]] = np.array([feature.values for feature in own], matrix.dtype).T
+            matrix[rows, starts[place] : starts[place + 1]] = np.array(
+                [feature.values for feature in own], matrix.dtype
+            ).T
 
     tasks = [
         (place, rows)
@@ -59,7 +65,11 @@ def describe(treatments: list[Treatment], roles: dict[str, str]) -> dict[str, st
     words: dict[str, list[str]] = {column: [] for column in roles}
     for treatment in treatments:
         words[treatment.column].append(treatment.describe())
-    return {column: ", ".join(words[column]) or f"dropped: {role if role not in ('number', 'date', 'category') else 'constant'}" for column, role in roles.items()}
+    return {
+        column: ", ".join(words[column])
+        or f"dropped: {role if role not in ('number', 'date', 'category') else 'constant'}"
+        for column, role in roles.items()
+    }
 
 
 class TableEncoder(TransformerMixin, Estimator):
@@ -78,7 +88,10 @@ class TableEncoder(TransformerMixin, Estimator):
         if y is not None:
             y = np.asarray(y)
             classes, codes = encode_labels(y) if y.dtype.kind != "f" else ((), y)
-            targets = standard_targets(y if y.dtype.kind in "iu" and len(classes) > 20 else codes, len(classes) * (y.dtype.kind not in "iu" or len(classes) <= 20))
+            targets = standard_targets(
+                y if y.dtype.kind in "iu" and len(classes) > 20 else codes,
+                len(classes) * (y.dtype.kind not in "iu" or len(classes) <= 20),
+            )
         self._treatments = learn_treatments(frame, roles, targets)
         self.treatments_, self.n_samples_fit_ = describe(self._treatments, roles), frame.height
         matrix, self._labels, _ = encode(self._treatments, frame, "distance", targets)

@@ -12,7 +12,9 @@ from nearfit.inputs.images import SUFFIXES
 from nearfit.inputs.tables.columns import Column, Typist, abridged
 from nearfit.inputs.tables.options import LINE, ReadOptions, find_name, require_name
 
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid|key)|index|idx|row.?(names?|num(ber)?|no)?|no\.?|#|unnamed: ?\d+)|.*[a-z]I[dD]")
+ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid|key)|index|idx|row.?(names?|num(ber)?|no)?|no\.?|#|unnamed: ?\d+)|.*[a-z]I[dD]"
+)
 FEATURE_ROLES = ("number", "date", "category")
 
 
@@ -37,7 +39,12 @@ def as_frame(X: Any) -> pl.DataFrame:
     if hasattr(X, "toarray"):
         raise ValueError("A sparse matrix is not a table of columns.")
     if isinstance(X, dict):
-        return pl.DataFrame([_series(str(name), np.array(cells, object) if isinstance(cells, list) else cells) for name, cells in X.items()])
+        return pl.DataFrame(
+            [
+                _series(str(name), np.array(cells, object) if isinstance(cells, list) else cells)
+                for name, cells in X.items()
+            ]
+        )
     if hasattr(X, "iloc"):
         X = X.to_frame(X.name or "x0") if X.ndim == 1 else X
         if len(set(names := list(map(str, X.columns)))) < len(names):
@@ -66,7 +73,7 @@ def typed(frame: pl.DataFrame, columns: list[Column] | None = None) -> tuple[pl.
 
 
 def _is_identifier(values: pl.Series, *, first: bool) -> bool:
-    named = bool(_ID_NAME.fullmatch(values.name))
+    named = bool(ID_NAME.fullmatch(values.name))
     if not (named or first) or len(values) < 5 or values.null_count() or (values != values.round()).any():
         return False
     counts_rows = values.min() in (0, 1) and values.max() - values.min() == len(values) - 1  # type: ignore[operator]
@@ -74,11 +81,20 @@ def _is_identifier(values: pl.Series, *, first: bool) -> bool:
     return (named or saved_index or (counts_rows and values.is_sorted())) and values.n_unique() > 0.95 * len(values)
 
 
+def _holds_images(cells: pl.Series) -> bool:
+    sample = cells.drop_nulls().gather_every(cells.count() // 2000 + 1)
+    pictured = sample.filter(sample.str.to_lowercase().str.contains(f"({'|'.join(map(re.escape, SUFFIXES))})$"))
+    return len(pictured) > 0.8 * len(sample) and any(Path(path).is_file() for path in pictured.head(50))
+
+
+def image_columns(X: Any) -> list[str]:
+    return [c.name for c in X if c.dtype == pl.String and _holds_images(c)] if isinstance(X, pl.DataFrame) else []
+
+
 def _text_role(values: pl.Series) -> str:
     cells = values.drop_nulls()
     sample = cells.gather_every(len(cells) // 2000 + 1)
-    pictured = sample.filter(sample.str.to_lowercase().str.contains(f"({'|'.join(map(re.escape, SUFFIXES))})$"))
-    if len(pictured) > 0.8 * len(sample) and any(Path(path).is_file() for path in pictured.head(50)):
+    if _holds_images(cells):
         return "image"
     distinct, words = cells.n_unique(), sample.str.count_matches(r"[^\s\p{Han}]+|\p{Han}").mean()
     if words >= 3 and distinct > max(10, min(0.3 * len(cells), 1000)):  # type: ignore[operator]
@@ -98,7 +114,7 @@ def roles_of(frame: pl.DataFrame) -> dict[str, str]:
         else:
             roles[values.name] = _text_role(values) if values.dtype == pl.String else "date"
     # A lone column of names or words is there to be learned from, by its spelling.
-    usable = [name for name, role in roles.items() if role not in ("empty", "constant") and not _ID_NAME.fullmatch(name)]
+    usable = [name for name, role in roles.items() if role not in ("empty", "constant") and not ID_NAME.fullmatch(name)]
     if len(usable) == 1 and roles[usable[0]] in ("identifier", "category") and frame[usable[0]].dtype == pl.String:
         roles[usable[0]] = "text" if frame[usable[0]].n_unique() > max(10, 0.3 * frame.height) else "category"
     return roles

@@ -28,7 +28,9 @@ _SIDE, _BATCH = 128, 16
 def find_images(folder: Path) -> list[Path]:
     """The images under a folder, at any depth, leaving out hidden files and folders."""
     found = (path for path in folder.glob("**/*") if path.suffix.lower() in SUFFIXES and not path.is_dir())
-    return sorted(path for path in found if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts))
+    return sorted(
+        path for path in found if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+    )
 
 
 def open_image(path: Any, side: int) -> Image.Image:
@@ -55,7 +57,9 @@ def _handmade_features(image: Image.Image) -> Array:
 
     small = image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
     grey = np.asarray(small.convert("L"), np.float32) / 255
-    shapes = [hog(grey, pixels_per_cell=(cell, cell), cells_per_block=(2, 2), block_norm="L1-sqrt") for cell in (16, 32)]
+    shapes = [
+        hog(grey, pixels_per_cell=(cell, cell), cells_per_block=(2, 2), block_norm="L1-sqrt") for cell in (16, 32)
+    ]
     colours = np.bincount((np.asarray(small) // 64 @ [16, 4, 1]).ravel(), minlength=64)
     layout = np.asarray(small.resize((4, 4), Image.Resampling.BOX), np.float32).ravel() / 255
     parts = [*(unit_rows(shape) for shape in shapes), 0.4 * unit_rows(np.sqrt(colours)), 0.1 * (layout - 0.5)]
@@ -67,7 +71,9 @@ def _attempt(step: Callable[[Any], Any], path: Any) -> Any:
     try:
         return step(path)
     except Exception as error:  # Decoders raise many kinds on damaged files.
-        return getattr(error, "strerror", None) or ("it is not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error))
+        return getattr(error, "strerror", None) or (
+            "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error)
+        )
 
 
 def _digest(path: Any) -> bytes:
@@ -111,7 +117,9 @@ class ImageEncoder(MediaEncoder):
             unknown = [row for row in keys if found[row] is None]
             with progress.task("Encoding images", len(unknown)) as advance:
                 for some in spans(len(unknown), _BATCH):
-                    for row, decoded in zip(unknown[some], thread_map(lambda row: _attempt(decode, paths[row]), unknown[some]), strict=True):
+                    for row, decoded in zip(
+                        unknown[some], thread_map(lambda row: _attempt(decode, paths[row]), unknown[some]), strict=True
+                    ):
                         found[row] = decoded
                     if rows := [row for row in unknown[some] if not isinstance(found[row], str)]:
                         batch = np.array([found[row] for row in rows])

@@ -57,7 +57,9 @@ class Network:
 
     def _run(self, **inputs: Array) -> Any:
         with self._torch.inference_mode():
-            return self._model(**{name: self._torch.from_numpy(value).to(self._device) for name, value in inputs.items()})
+            return self._model(
+                **{name: self._torch.from_numpy(value).to(self._device) for name, value in inputs.items()}
+            )
 
     def embed_tokens(self, tokens: list[list[int]]) -> Array:
         """The mean over each text's tokens, at unit length."""
@@ -91,4 +93,10 @@ def network(encoder: str, kind: str, revision: str | None = None) -> Network:
 
 def resolved(encoder: str, kind: str) -> str:
     """The name to record: "pretrained" stands for the recommended model, and a folder gets its full path."""
-    return RECOMMENDED[kind] if encoder == "pretrained" else str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
+    return (
+        RECOMMENDED[kind]
+        if encoder == "pretrained"
+        else str(Path(encoder).resolve())
+        if Path(encoder).is_dir()
+        else encoder
+    )

@@ -26,7 +26,10 @@ def _term_counts(texts: list[str]) -> Any:
     """Words, then runs of 2 to 5 characters within words. Each distinct word is cut up only once."""
     numbers: dict[str, int] = {}
     words = [[numbers.setdefault(word, len(numbers)) for word in text.lower().split()] for text in texts]
-    columns, starts = np.fromiter((number for own in words for number in own), np.int64), np.cumsum([0, *map(len, words)])
+    columns, starts = (
+        np.fromiter((number for own in words for number in own), np.int64),
+        np.cumsum([0, *map(len, words)]),
+    )
     uses = sparse.csr_array((np.ones(len(columns)), columns, starts), (len(texts), len(numbers) + 1))
     pieces = uses @ _hashed([*numbers, ""], analyzer="char_wb", ngram_range=(2, 5))
     return sparse.hstack([_hashed(texts, ngram_range=(1, 2), token_pattern=r"\w+"), pieces], format="csr")
@@ -47,7 +50,9 @@ class TextEncoder(MediaEncoder):
             raise ValueError("There are no texts to encode.")
         if self.encoder is not None:
             return self._embed(texts)
-        counts = sparse.csr_array(sparse.vstack([_term_counts(texts[some]) for some in spans(len(texts), _TEXTS_AT_ONCE)]))
+        counts = sparse.csr_array(
+            sparse.vstack([_term_counts(texts[some]) for some in spans(len(texts), _TEXTS_AT_ONCE)])
+        )
         counts.data = 1 + np.log(counts.data)
         return counts
 
@@ -60,7 +65,9 @@ class TextEncoder(MediaEncoder):
             with progress.task("Encoding text", len(unknown)) as advance:
                 for some in spans(len(unknown), _TEXTS_AT_ONCE):
                     # Longest first and batched by length, so that little is padding.
-                    waiting = sorted(zip(network.tokens(unknown[some]), unknown[some], strict=True), key=lambda pair: len(pair[0]))
+                    waiting = sorted(
+                        zip(network.tokens(unknown[some]), unknown[some], strict=True), key=lambda pair: len(pair[0])
+                    )
                     while waiting:
                         size = max(1, _TOKENS_PER_BATCH // max(1, len(waiting[-1][0])))
                         tokens, batch = zip(*waiting[-size:], strict=True)
@@ -84,5 +91,7 @@ class TextEncoder(MediaEncoder):
         weighted = extracted[:, self.terms_] * self.idf_
         # Words and character runs get equal say, though there are many more of the second.
         words = int(np.searchsorted(self.terms_, _BUCKETS))
-        halves = [normalize(half) for half in (weighted.tocsr()[:, :words], weighted.tocsr()[:, words:]) if half.shape[1]]
+        halves = [
+            normalize(half) for half in (weighted.tocsr()[:, :words], weighted.tocsr()[:, words:]) if half.shape[1]
+        ]
         return normalize(sparse.hstack(halves, format="csr"))

@@ -1,6 +1,7 @@
 """How one column becomes features: for distances, for a straight linear model and for a curved one."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -59,14 +60,30 @@ class Numbers:
         if not len(known) or (known[0] == known[-1] and (part or len(known) == len(values))):
             return None
         sample = known[np.linspace(0, len(known) - 1, min(len(known), 16 * _KNOTS)).round().astype(np.int64)]
-        knots = np.unique(np.append(sample[::16], [*np.unique(sample)[:: max(1, len(np.unique(sample)) // 16)], known[-1]]))
+        knots = np.unique(
+            np.append(sample[::16], [*np.unique(sample)[:: max(1, len(np.unique(sample)) // 16)], known[-1]])
+        )
         ranks = (np.searchsorted(known, knots, "left") + np.searchsorted(known, knots, "right")) / (2 * len(known))
         centre, scale, ranked = float(known[len(known) // 2]), _spread(known), np.interp(sample, knots, ranks)
         # Outliers would otherwise squeeze all other values together.
         scale = _spread(np.clip(known - centre, -_CLIP * scale, _CLIP * scale))
         skewed = len(knots) > 2 and np.corrcoef(ranked, (sample - centre) / scale)[0, 1] < 0.96
         n_bends = min(_BENDS if len(known) < 5000 else 2 * _BENDS, len(knots) - 2, len(known) // 50)
-        return cls(column, part, centre, scale, knots, (ranks - ranked.mean()) / _spread(ranked), bool(skewed), len(known) < len(values) and not part, n_bends)
+        return cls(
+            column,
+            part,
+            centre,
+            scale,
+            knots,
+            (ranks - ranked.mean()) / _spread(ranked),
+            bool(skewed),
+            len(known) < len(values) and not part,
+            n_bends,
+        )
+
+    @property
+    def label(self) -> str:
+        return self.column if self.part is None else f"{self.column} ({self.part or 'days since 1970'})"
 
     def describe(self) -> str:
         if self.part is not None:
@@ -74,16 +91,21 @@ class Numbers:
         return "number" + ", skewed, so also ranked" * self.skewed + ", gaps flagged" * self.has_gaps
 
     def features(self, frame: pl.DataFrame, purpose: str) -> list[Feature]:
-        values, name = self.read(frame, self.column, self.part), f"{self.column} ({self.part})" if self.part else self.column
+        values, name = self.read(frame, self.column, self.part), self.label
         gaps = np.isnan(values)
         values = np.where(gaps, self.centre, values)
         scaled = np.clip((values - self.centre) / self.scale, -1e30, 1e30)
-        features = [Feature(name, scaled if purpose in ("plain", "straight") else np.clip(scaled, -2 * _CLIP, 2 * _CLIP))]
+        features = [
+            Feature(name, scaled if purpose in ("plain", "straight") else np.clip(scaled, -2 * _CLIP, 2 * _CLIP))
+        ]
         if purpose == "distance" and self.skewed:
             features.append(Feature(f"{name} (rank)", np.interp(values, self.knots, self.ranks)))
         if purpose == "curved" and self.n_bends > 0:
             edges = self.knots[np.linspace(0, len(self.knots) - 1, self.n_bends + 2).round().astype(np.int64)]
-            features += [Feature(f"{name} from {low:g}", np.clip((values - low) / (high - low), 0, 1)) for low, high in zip(edges, edges[1:], strict=False)]
+            features += [
+                Feature(f"{name} from {low:g}", np.clip((values - low) / (high - low), 0, 1))
+                for low, high in pairwise(edges)
+            ]
         return features + [Feature(f"{name} is missing", gaps)] * self.has_gaps
 
 
@@ -108,7 +130,9 @@ class Categories:
         keep_case = case_matters(frame[column].drop_nulls().unique())
         keys = cls._keys(frame[column], keep_case).alias("key")
         # Equally common levels keep their order of appearance, so that renaming them changes nothing.
-        levels, counts = keys.to_frame().group_by("key", maintain_order=True).len().sort("len", descending=True, maintain_order=True)
+        levels, counts = (
+            keys.to_frame().group_by("key", maintain_order=True).len().sort("len", descending=True, maintain_order=True)
+        )
         if len(levels) < 2:
             return None
         plain = cls(column, levels.to_list(), keep_case, int((counts > 1).sum()), np.empty((len(levels) + 1, 0)))
@@ -135,7 +159,9 @@ class Categories:
         if n_levels == 2:  # An unseen level lies halfway.
             return [Feature(f"{self.column} = {self.levels[1] or '(empty)'}", np.array([0, 1, 0.5])[codes])]
         n_listed = min(self.n_repeated, _ONE_HOT[purpose])
-        features = [Feature(f"{self.column} = {self.levels[code] or '(empty)'}", codes == code) for code in range(n_listed)]
+        features = [
+            Feature(f"{self.column} = {self.levels[code] or '(empty)'}", codes == code) for code in range(n_listed)
+        ]
         if purpose == "plain" or (purpose != "distance" and n_levels <= _ONE_HOT[purpose]):
             return features
         means = self.means[codes]
@@ -143,7 +169,9 @@ class Categories:
             folds = np.random.default_rng(0).permutation(len(codes)) % _MEAN_FOLDS
             for held in (folds == fold for fold in range(_MEAN_FOLDS)):
                 means[held] = _level_means(codes[~held], n_levels, targets[~held, :_MOST_MEANS])[codes[held]]
-        return features + [Feature(f"{self.column} (mean target {place + 1})", 2 * own) for place, own in enumerate(means.T)]
+        return features + [
+            Feature(f"{self.column} (mean target {place + 1})", 2 * own) for place, own in enumerate(means.T)
+        ]
 
 
 Treatment = Numbers | Categories

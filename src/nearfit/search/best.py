@@ -31,7 +31,7 @@ class Best(NamedTuple):
 
 def new_best(n_slots: int, k: int) -> Best:
     shape = n_slots + 1, round_up(2 * k + LANES, _RUN)
-    return Best(k, np.empty(shape), np.empty(shape, np.int32), np.zeros(n_slots, np.int64), np.full(n_slots, np.inf))
+    return Best(k, np.empty(shape), np.zeros(shape, np.int32), np.zeros(n_slots, np.int64), np.full(n_slots, np.inf))
 
 
 @inlined

@@ -52,7 +52,6 @@ METRICS: dict[str, tuple[str, ...]] = {
     "wl": ("iterations", *_GRAPH_LABELS),
     "graph_edit": _GRAPH_LABELS,
 }
-OBJECT_METRICS = (*STRING_METRICS, "dtw", "wl", "graph_edit")
 
 
 def _vector_index(X: Any, kind: int, p: float = 2.0, device: Any = None) -> Index:
@@ -116,6 +115,10 @@ class Metric:
         return cls(name, _POWERS.get(name, float(p if p and name == "minkowski" else 2)), params, torch_device(device))
 
     @property
+    def compares_objects(self) -> bool:
+        return self.name in (*STRING_METRICS, "dtw", "wl", "graph_edit")
+
+    @property
     def is_callable(self) -> bool:
         return self.name in ("pyfunc", "kernel")
 
@@ -131,7 +134,8 @@ class Metric:
     def index(self, X: Any, rows: Array | None = None) -> Index:
         """An index over X, or over some of its rows."""
         name, params = self.name, self.params
-        if self.device is not None and (name in (*OBJECT_METRICS, *_THROUGH_SCIPY, "precomputed") or self.is_callable):
+        is_vector_metric = not (self.compares_objects or self.is_callable or name in (*_THROUGH_SCIPY, "precomputed"))
+        if self.device is not None and not is_vector_metric:
             raise ValueError(f"A GPU cannot search by '{name}'. Use device='cpu'.")
         if name == "precomputed":
             return PrecomputedIndex(X, rows)

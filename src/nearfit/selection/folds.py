@@ -42,7 +42,11 @@ def make_folds(
 
 def sample_rows(n_rows: int, most: int, seed: int = 0) -> Array:
     """All the rows or, if there are more than `most`, that many at random, in order."""
-    return np.arange(n_rows) if n_rows <= most else np.sort(np.random.default_rng(seed).choice(n_rows, most, replace=False))
+    return (
+        np.arange(n_rows)
+        if n_rows <= most
+        else np.sort(np.random.default_rng(seed).choice(n_rows, most, replace=False))
+    )
 
 
 def _checked_rows(rows: Any, n_rows: int) -> Array:

@@ -17,10 +17,10 @@ from nearfit.search.index import without_rows
 from nearfit.search.metrics import Metric
 from nearfit.selection.folds import Fold, sample_rows
 
-_ANCHORS = 3000
-_NEIGHBORS = 100
+_ANCHORS = 4000
+_NEIGHBORS = 64
 _CANDIDATES = 60_000
-_ROUNDS, _STEPS = 4, 12
+_STEPS = 8
 # The neighbours found say little about weights far from those that found them.
 _STRIDE = 1.5
 _SHRINKAGE = 1.0
@@ -70,21 +70,27 @@ def _objective(tasks: list[tuple[Array, Array, Array]], loss: Loss, logs: Array)
         return value, slopes.ravel() @ gaps
 
     values, gradients = zip(*thread_map(evaluate, tasks), strict=True)
-    value, gradient, n_anchors = sum(values), -np.sum(gradients, axis=0, dtype=np.float64) * weights, sum(len(own) for *_, own in tasks)
+    value, gradient, n_anchors = (
+        sum(values),
+        -np.sum(gradients, axis=0, dtype=np.float64) * weights,
+        sum(len(own) for *_, own in tasks),
+    )
     if loss is _squared_error:  # As a normal likelihood, so that one shrinkage suits both losses.
         value += 1e-9 * n_anchors
         value, gradient = n_anchors / 2 * np.log(value), n_anchors / 2 * gradient / value
     deviations = logs - logs.mean()
-    return (value + _SHRINKAGE / 2 * deviations @ deviations) / n_anchors, (gradient + _SHRINKAGE * deviations) / n_anchors
+    return (value + _SHRINKAGE / 2 * deviations @ deviations) / n_anchors, (
+        gradient + _SHRINKAGE * deviations
+    ) / n_anchors
 
 
-def learn_weights(X: Array, y: Array, n_classes: int, folds: list[Fold] | None, seed: int) -> Array:
+def learn_weights(X: Array, y: Array, n_classes: int, folds: list[Fold] | None, seed: int, rounds: int = 4) -> Array:
     """float32 weights, scaled so that exp(-distance) is a good kernel. 0 classes means that y holds numbers."""
     loss: Loss = partial(_log_loss, 0.01 / n_classes) if n_classes else _squared_error
     y = y if n_classes else ((y - y.mean()) / (y.std() or 1)).astype(np.float32)
     logs = np.zeros(X.shape[1])
-    with serial_blas, progress.task("Weighing columns", _ROUNDS) as advance:
-        for turn in range(_ROUNDS):
+    with serial_blas, progress.task("Weighing columns", rounds) as advance:
+        for turn in range(rounds):
             anchors, near = _neighbours(X * np.exp(logs).astype(np.float32), folds, seed + turn)
 
             def measure(some: slice, anchors: Array = anchors, near: Array = near) -> tuple[Array, Array, Array]:
@@ -98,6 +104,8 @@ def learn_weights(X: Array, y: Array, n_classes: int, folds: list[Fold] | None, 
                 logs += np.log(4 / (np.ptp(distances, axis=1).mean() or 4))
             bounds = np.column_stack([logs - _STRIDE, logs + _STRIDE])
             options = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "ftol": 1e-5}
-            logs = minimize(partial(_objective, tasks, loss), logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+            logs = minimize(
+                partial(_objective, tasks, loss), logs, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            ).x
             advance(1)
     return np.exp(logs).astype(np.float32)

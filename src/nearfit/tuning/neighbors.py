@@ -85,7 +85,9 @@ def tie_draws(seed: int | None, count: int) -> Array | None:
 def _held_out(problem: Problem, metric: Metric, k: int) -> Iterator[HeldOut]:
     n_rows, weights = len(problem.row_weights), problem.weights
     # Shuffled, so that the first rows to come are a fair sample to fit the smoothing on.
-    folds = problem.folds or [(None, np.random.default_rng(0).permutation(n_rows if problem.scored is None else problem.scored))]
+    folds = problem.folds or [
+        (None, np.random.default_rng(0).permutation(n_rows if problem.scored is None else problem.scored))
+    ]
     with progress.task("Choosing k", sum(len(test) for _, test in folds)) as advance:
         for fold, (train, test) in enumerate(folds):
             kept = slice(None) if train is None else train
@@ -157,9 +159,7 @@ def _curves(
     if problem.loss in ("log_loss", "brier"):
         # These losses need the smoothing first, so pieces wait here until there are enough to fit it.
         waiting: list[HeldOut] = []
-        while sum(len(piece.near.queries) for piece in waiting) < 10 * SAMPLE_ROWS and (
-            piece := next(pieces, None)
-        ):
+        while sum(len(piece.near.queries) for piece in waiting) < 10 * SAMPLE_ROWS and (piece := next(pieces, None)):
             waiting.append(piece)
         pieces, n_seen = chain(waiting, pieces), waiting[-1].fold + 1
         head = [piece for piece in (_sampled(piece, n_seen) for piece in waiting) if len(piece.near.queries)]

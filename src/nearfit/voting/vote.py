@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array, read_only, spans
+from nearfit.runtime.arrays import Array, read_only
 from nearfit.runtime.jit import inlined, kernel
 from nearfit.voting.electorate import TIE, Ballots, Neighbourhood, Roll, Targets
 from nearfit.voting.kernels import DISTANCE, GIVEN, KERNELS, UNIFORM, common_factor, relative_weight

@@ -58,13 +58,19 @@ def _frame(rows: Sequence[Row], names: list[str], unit: str = "Line") -> pl.Data
         padded.append(cells if len(cells) == width else (cells + [""] * width)[:width])
     columns = zip(*padded, strict=True) if padded else [()] * width
     lines = pl.Series(LINE, [line for line, _ in rows], pl.Int64)
-    frame = pl.DataFrame([lines, *(pl.Series(name, cells, pl.String) for name, cells in zip(names, columns, strict=True))])
+    frame = pl.DataFrame(
+        [lines, *(pl.Series(name, cells, pl.String) for name, cells in zip(names, columns, strict=True))]
+    )
     return frame.with_columns(pl.selectors.string().replace("", None))
 
 
 def _rows(block: bytes, separator: str, first_line: int) -> list[Row]:
     csv.field_size_limit(MAX_CELL_CHARACTERS)
-    reader, rows, line = csv.reader(io.StringIO(block.decode() + "\0\n"), delimiter=separator, skipinitialspace=separator != " "), [], first_line
+    reader, rows, line = (
+        csv.reader(io.StringIO(block.decode() + "\0\n"), delimiter=separator, skipinitialspace=separator != " "),
+        [],
+        first_line,
+    )
     try:
         for cells in reader:
             rows.append((line, cells))
@@ -92,11 +98,15 @@ def _sniff(text: str, expected: Sequence[str]) -> str:
 
     body = lines[min(len(lines) // 4, 10) :]
     sample = "\n".join(body[: max(3, _SNIFFED_CHARACTERS * len(body) // (sum(map(len, body)) + 1))])
-    dialect = Sniffer().sniff(sample[: 5 * _SNIFFED_CHARACTERS], delimiters=list(_SEPARATORS)) if sample.strip() else None
+    dialect = (
+        Sniffer().sniff(sample[: 5 * _SNIFFED_CHARACTERS], delimiters=list(_SEPARATORS)) if sample.strip() else None
+    )
     return (dialect and dialect.delimiter) or ","
 
 
-def _quick_frame(block: bytes, separator: str, schema: dict[str, Any], first_line: int, n_lines: int) -> pl.DataFrame | None:
+def _quick_frame(
+    block: bytes, separator: str, schema: dict[str, Any], first_line: int, n_lines: int
+) -> pl.DataFrame | None:
     """A block through the columnar reader, or None if it has anything that needs reading row by row."""
     text = dict.fromkeys(schema, pl.String)
     for types in (schema, text) if schema != text else (text,):
@@ -126,17 +136,25 @@ def _delimited(path: str, options: ReadOptions, expected: Sequence[str], as_writ
             if schema is None:
                 # Where a point could mark thousands, numbers go through the careful reader.
                 trusted = separator != ";" and options.decimal != ","
-                plain = {c.name for c in first.drop(LINE) if trusted and name_key(c.name) not in kept and is_plain_number(c)}
+                plain = {
+                    c.name for c in first.drop(LINE) if trusted and name_key(c.name) not in kept and is_plain_number(c)
+                }
                 schema = {name: pl.Float64 if name in plain else pl.String for name in layout.names}
                 schema |= {f" {spare}": pl.String for spare in range(n_spare)}
             n_lines = block.count(b"\n")
-            frame = None if b' "' in block[:4096] and f'{separator} "'.encode() in block else _quick_frame(block, separator, schema, line, n_lines)
+            frame = (
+                None
+                if b' "' in block[:4096] and f'{separator} "'.encode() in block
+                else _quick_frame(block, separator, schema, line, n_lines)
+            )
             if frame is None or any(frame[f" {spare}"].count() for spare in range(n_spare)):
                 frame = _frame(_rows(block, separator, line), layout.names)
             yield frame.select(pl.nth(range(1 + len(layout.names))))
             line += n_lines
 
-    description = f"text separated by {_SEPARATORS.get(separator, repr(separator))}" if len(layout.names) > 1 else "text"
+    description = (
+        f"text separated by {_SEPARATORS.get(separator, repr(separator))}" if len(layout.names) > 1 else "text"
+    )
     return Cells(chain([first], later_frames()), description, "Line", separator, True, layout.has_header, layout.notes)
 
 
@@ -164,7 +182,9 @@ def _workbook(path: str, options: ReadOptions, expected: Sequence[str]) -> Cells
             sheet = book.get_sheet_by_name(name)
             top = sheet.to_python(nrows=60)
             if top:
-                found.append((not any(wanted.intersection(name_key(str(cell)) for cell in row) for row in top), name, sheet))
+                found.append(
+                    (not any(wanted.intersection(name_key(str(cell)) for cell in row) for row in top), name, sheet)
+                )
     except CalamineError as error:
         raise ValueError(f"{path} cannot be read as a workbook: {error}") from None
     if not found:
@@ -204,13 +224,17 @@ def _parquet_frames(path: str) -> Iterator[pl.DataFrame]:
         for start in range(0, max(1, table.select(pl.len()).collect().item()), size):
             frame = table.slice(start, size).collect()
             nested = [c for c in frame if c.dtype.is_nested()]
-            yield frame.with_columns(pl.Series(c.name, [_written(value) for value in c.to_list()], pl.String) for c in nested)
+            yield frame.with_columns(
+                pl.Series(c.name, [_written(value) for value in c.to_list()], pl.String) for c in nested
+            )
     except pl.exceptions.PolarsError as error:
         raise ValueError(f"{path} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
 
 
 def is_parquet(path: str) -> bool:
-    return Path(path).suffix.lower() in (".parquet", ".pq") or (Path(path).is_dir() and any(Path(path).rglob("*.parquet")))
+    return Path(path).suffix.lower() in (".parquet", ".pq") or (
+        Path(path).is_dir() and any(Path(path).rglob("*.parquet"))
+    )
 
 
 def open_cells(path: str, options: ReadOptions, expected: Sequence[str], as_written: Sequence[str]) -> Cells:

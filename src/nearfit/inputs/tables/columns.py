@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
 
 import polars as pl
 
@@ -46,7 +45,15 @@ def _without_marks(cells: pl.Series, missing: tuple[str, ...]) -> pl.Series:
 
 def kind_of(values: pl.Series, missing: tuple[str, ...]) -> str:
     if values.dtype != pl.String:
-        return "date" if values.dtype in (pl.Date, pl.Datetime) else "time" if values.dtype == pl.Time else "number" if values.dtype.is_numeric() or values.dtype == pl.Duration else "text"
+        return (
+            "date"
+            if values.dtype in (pl.Date, pl.Datetime)
+            else "time"
+            if values.dtype == pl.Time
+            else "number"
+            if values.dtype.is_numeric() or values.dtype == pl.Duration
+            else "text"
+        )
     sample = values.drop_nulls()
     cells = _without_marks(as_text(sample.gather_every(len(sample) // _SAMPLE + 1)), missing).drop_nulls()
     if is_plain_number(cells):
@@ -57,7 +64,9 @@ def kind_of(values: pl.Series, missing: tuple[str, ...]) -> str:
     odd = cells.filter(read_numbers(cells, ".").is_null())
     few_levels, has_digits = cells.n_unique() <= _FEW_LEVELS, odd.str.contains("[0-9]").any()
     # "3+" beside 0, 1 and 2 is a category. One or two words beside many numbers stand for missing.
-    if (len(odd) <= allowed and not (few_levels and has_digits and len(odd) > 1)) or (odd.n_unique() <= 2 and not has_digits and not few_levels):
+    if (len(odd) <= allowed and not (few_levels and has_digits and len(odd) > 1)) or (
+        odd.n_unique() <= 2 and not has_digits and not few_levels
+    ):
         return "number"
     if read_dates(cells).unreadable().sum() <= allowed:
         return "date"
@@ -77,7 +86,10 @@ class Typist:
 
     def learn(self, frame: pl.DataFrame) -> list[Column]:
         return [
-            Column(values.name, "text" if values.name in self.options.categorical else kind_of(values, self.options.missing))
+            Column(
+                values.name,
+                "text" if values.name in self.options.categorical else kind_of(values, self.options.missing),
+            )
             for values in frame.drop(LINE)
         ]
 
@@ -88,7 +100,9 @@ class Typist:
 
     def apply(self, frame: pl.DataFrame, columns: list[Column]) -> pl.DataFrame:
         """The columns as Float64, Datetime or String."""
-        cells = {c.name: as_text(frame[c.name]) for c in columns if frame[c.name].dtype == pl.String and c.kind != "text"}
+        cells = {
+            c.name: as_text(frame[c.name]) for c in columns if frame[c.name].dtype == pl.String and c.kind != "text"
+        }
         spellings = {c.name: spelling_of(cells[c.name]) for c in columns if c.kind == "number" and c.name in cells}
         self.marks.update(*(spelling.marks for spelling in spellings.values()))
         typed, misfits = [], {}
@@ -103,8 +117,12 @@ class Typist:
             else:
                 values = self._dates(frame, column, written) if column.kind == "date" else read_times(written)
             if values.null_count() > written.null_count():
-                failed = pl.DataFrame({"line": frame[LINE], "cell": written}).filter(values.is_null() & written.is_not_null())
-                self.unread.setdefault(column.name, Counter()).update(dict(failed["cell"].value_counts().head(100).rows()))
+                failed = pl.DataFrame({"line": frame[LINE], "cell": written}).filter(
+                    values.is_null() & written.is_not_null()
+                )
+                self.unread.setdefault(column.name, Counter()).update(
+                    dict(failed["cell"].value_counts().head(100).rows())
+                )
                 misfits[column] = failed.filter(_without_marks(failed["cell"], self.options.missing).is_not_null())
             typed.append(self._converted(values, column))
         self._refuse_misfits(frame, columns, misfits)
@@ -126,10 +144,16 @@ class Typist:
         if values.dtype in (pl.Time, pl.Duration):
             values = values.cast(pl.Duration("us")).dt.total_microseconds() / 3.6e9
         values = values.cast(pl.Float64)
-        codes = read_numbers(pl.Series(self.options.missing, dtype=pl.String), ".").drop_nulls().to_list() if self.options.missing else []
+        codes = (
+            read_numbers(pl.Series(self.options.missing, dtype=pl.String), ".").drop_nulls().to_list()
+            if self.options.missing
+            else []
+        )
         if codes or not abs(values.sum()) < float("inf"):
             lost = (~values.is_finite() | values.is_in(codes)).fill_null(False)
-            self.unread.setdefault(column.name, Counter()).update(dict(values.filter(lost).cast(pl.String).str.strip_suffix(".0").value_counts().rows()))
+            self.unread.setdefault(column.name, Counter()).update(
+                dict(values.filter(lost).cast(pl.String).str.strip_suffix(".0").value_counts().rows())
+            )
             values = values.set(lost, None)
         return values
 
@@ -157,8 +181,12 @@ class Typist:
         proven, ambiguous = readings.proven_orders(), readings.first_ambiguous()
         order = self.options.dates or self.orders.get(column.name) or min(proven, key=proven.__getitem__, default=None)
         if order and (against := [row for other, row in proven.items() if other != order]):
-            raise ValueError(f"{self._where(frame, against[0], column)} is not {order}, as the column's other dates are.")
-        order = order or column.style or (next(iter(self.orders.values())) if len(set(self.orders.values())) == 1 else None)
+            raise ValueError(
+                f"{self._where(frame, against[0], column)} is not {order}, as the column's other dates are."
+            )
+        order = (
+            order or column.style or (next(iter(self.orders.values())) if len(set(self.orders.values())) == 1 else None)
+        )
         if order:
             self.orders[column.name] = order
         elif ambiguous is not None:
@@ -178,13 +206,36 @@ class Typist:
             for name in texts if failed.height else ():
                 shifted |= failed["cell"].is_in(as_text(frame[name]).drop_nulls().unique().implode())
             for line, cell in failed.filter(shifted).head(1).rows():
-                faults.append((line, 0, f"{cell[:60]!r} belongs to another column, so the cells of this row have shifted.", column))
+                faults.append(
+                    (
+                        line,
+                        0,
+                        f"{cell[:60]!r} belongs to another column, so the cells of this row have shifted.",
+                        column,
+                    )
+                )
             for line, cell in failed.filter(pl.col("cell").str.contains("[0-9]")).head(1).rows():
                 remedy = f"Correct it, or use --missing with that value, or --categorical {column.name!r}."
-                faults.append((line, 1, f"{cell[:60]!r} is not a {column.kind}, as the column's other cells are. {remedy}", column))
+                faults.append(
+                    (
+                        line,
+                        1,
+                        f"{cell[:60]!r} is not a {column.kind}, as the column's other cells are. {remedy}",
+                        column,
+                    )
+                )
         lines = Counter(line for failed in misfits.values() for line in failed["line"].head(10_000))
-        if len(misfits) > 2 and (crowded := [line for line, count in lines.items() if count > max(2, len(misfits) / 2)]):
-            faults.append((min(crowded), 2, "the row holds words where the others hold numbers. Delete or correct it.", next(iter(misfits))))
+        if len(misfits) > 2 and (
+            crowded := [line for line, count in lines.items() if count > max(2, len(misfits) / 2)]
+        ):
+            faults.append(
+                (
+                    min(crowded),
+                    2,
+                    "the row holds words where the others hold numbers. Delete or correct it.",
+                    next(iter(misfits)),
+                )
+            )
         if faults:
             line, _, cause, column = min(faults, key=lambda fault: fault[:2])
             raise ValueError(f"{self.unit} {line}, column {column.name!r}: {cause}")

@@ -31,7 +31,11 @@ def _month_name(name: str) -> pl.Expr:
 
 
 def _seconds() -> pl.Expr:
-    hour = pl.when(pl.col("half").is_null()).then(_whole("hour")).otherwise(_whole("hour") % 12 + 12 * (pl.col("half") == "pm"))
+    hour = (
+        pl.when(pl.col("half").is_null())
+        .then(_whole("hour"))
+        .otherwise(_whole("hour") % 12 + 12 * (pl.col("half") == "pm"))
+    )
     zone_sign = 1 - 2 * pl.col("zone").str.starts_with("-").cast(pl.Int64)
     zone = (60 * _whole("zone") + zone_sign * _whole("zone_minute").fill_null(0)).fill_null(0)
     second = pl.col("second").str.replace(",", ".").cast(pl.Float64).fill_null(0)
@@ -51,7 +55,9 @@ def _moment(order: str) -> pl.Expr:
     year = pl.when(year_first).then(a).otherwise(late_year)
     text = pl.format("{}-{}-{}", pl.when(year.is_between(1500, 2400)).then(year), month, day)
     seconds = pl.when(pl.col("hour").is_null()).then(0).otherwise(_seconds())
-    return text.str.to_datetime("%Y-%m-%d", strict=False, time_unit="us") + pl.duration(microseconds=(1e6 * seconds).round())
+    return text.str.to_datetime("%Y-%m-%d", strict=False, time_unit="us") + pl.duration(
+        microseconds=(1e6 * seconds).round()
+    )
 
 
 class Readings(NamedTuple):

@@ -37,9 +37,14 @@ def whole_number_task(values: Array) -> tuple[str, str]:
     """The task for a target of whole numbers, and the reason."""
     distinct, counts = np.unique(values, return_counts=True)
     few = len(distinct) <= 2 or (len(distinct) <= _MOST_NUMBERED_CLASSES and len(values) >= 3 * len(distinct))
-    numbered = distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1 and counts.min() >= max(3, counts.max() / 20)
+    numbered = (
+        distinct[0] in (0, 1) and np.ptp(distinct) == len(distinct) - 1 and counts.min() >= max(3, counts.max() / 20)
+    )
     task, other = ("classification", "regression") if few or numbered else ("regression", "classification")
-    return task, f"The target is whole numbers with {len(distinct):,} distinct values, so this is {task}; --task {other} overrides."
+    return (
+        task,
+        f"The target is whole numbers with {len(distinct):,} distinct values, so this is {task}; --task {other} overrides.",
+    )
 
 
 def _one_spelling(cells: pl.Series) -> pl.Series:
@@ -61,7 +66,9 @@ def read_target(written: pl.DataFrame, name: str, typist: Typist, task: str | No
     if not cells.count():
         raise ValueError(f"The target {name!r} is empty.")
     # Beside a few numbers, a word is one more class and not a gap.
-    wordy = task != "regression" and cells.n_unique() <= _MOST_NUMBERED_CLASSES and kind == "number" and _has_words(cells)
+    wordy = (
+        task != "regression" and cells.n_unique() <= _MOST_NUMBERED_CLASSES and kind == "number" and _has_words(cells)
+    )
     if kind == "number" and not wordy:
         numbers = typist.apply(pl.DataFrame([written[LINE], cells]), [Column(name, "number")])[name]
         values = numbers.drop_nulls().to_numpy()
@@ -75,9 +82,16 @@ def read_target(written: pl.DataFrame, name: str, typist: Typist, task: str | No
             task, reason = whole_number_task(values) if whole else ("regression", "")
             notes += [reason] * whole
         if task == "regression" or whole:
-            return Target(task, values if task == "regression" else values.astype(np.int64), numbers.is_not_null().to_numpy(), notes)
+            return Target(
+                task,
+                values if task == "regression" else values.astype(np.int64),
+                numbers.is_not_null().to_numpy(),
+                notes,
+            )
     if task is None and cells.n_unique() > max(100, 0.9 * len(cells)):
-        raise ValueError(f"The target {name!r} is text, and nearly every row has its own value, so there are no classes to learn.")
+        raise ValueError(
+            f"The target {name!r} is text, and nearly every row has its own value, so there are no classes to learn."
+        )
     return Target("classification", _one_spelling(cells).drop_nulls().to_numpy(), cells.is_not_null().to_numpy(), notes)
 
 
@@ -88,9 +102,13 @@ def _has_words(cells: pl.Series) -> bool:
 
 def match_classes(labels: Array, classes: Array) -> Array:
     """Each label's place among a model's classes, whatever its spelling, or -1 for a class the model never saw."""
-    given, known = (pl.Series([str(value) for value in values.tolist()], dtype=pl.String) for values in (labels, classes))
+    given, known = (
+        pl.Series([str(value) for value in values.tolist()], dtype=pl.String) for values in (labels, classes)
+    )
     codes = pl.repeat(None, len(given), dtype=pl.Int64, eager=True)
     for keep_case in (True, False):
         places = {key: place for place, key in enumerate(category_keys(known, keep_case=keep_case))}
-        codes = codes.fill_null(category_keys(given, keep_case=keep_case).replace_strict(places, default=None, return_dtype=pl.Int64))
+        codes = codes.fill_null(
+            category_keys(given, keep_case=keep_case).replace_strict(places, default=None, return_dtype=pl.Int64)
+        )
     return codes.fill_null(-1).to_numpy()

@@ -16,7 +16,9 @@ Row = tuple[int, list[str]]
 
 _MOST_TITLE_ROWS, _MOST_FOOTER_ROWS = 60, 60
 _FIGURE = re.compile(r"[-+−(]?[$€£¥]?\s?\d*[\d.,][\d.,/:' \u00a0\u202fT-]*([eE][-+]?\d+)?\s?[%$€£)]?")
-_TOTAL = re.compile(r"((grand|sub|column)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|insgesamt|mean|average|avg)\b\W*", re.I)
+_TOTAL = re.compile(
+    r"((grand|sub|column)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|insgesamt|mean|average|avg)\b\W*", re.I
+)
 _NOTE = re.compile(r"[*#†©_]|(source|notes?|quelle|stand|generated|exported)\b.*\s", re.I)
 
 
@@ -86,7 +88,11 @@ def _header_by_shape(rows: Sequence[Row], filled: list[int], full: list[int]) ->
         return any(_is_figure(cell) for column, cell in enumerate(rows[place][1]) if column in figures)
 
     above = list(takewhile(lambda place: not has_figures(place), full)) if figures else []
-    above = [place for place in above if any(_is_word(cell) for column, cell in enumerate(rows[place][1]) if column in figures)]
+    above = [
+        place
+        for place in above
+        if any(_is_word(cell) for column, cell in enumerate(rows[place][1]) if column in figures)
+    ]
     if len(above) > 1 and above[-2] == above[-1] - 1 and _looks_like_units(rows[above[-1]][1]):
         return above[-2]
     return above[-1] if above else full[0]
@@ -102,21 +108,42 @@ def find_layout(rows: Sequence[Row], expected: Sequence[str]) -> Layout:
     filled = filled[: max(8, 20_000 // widest)]
     counts = [sum(map(is_filled, rows[place][1])) for place in filled]
     typical, wanted = sorted(counts)[len(counts) * 2 // 3], set(map(name_key, expected))
-    full = [place for place, count in zip(filled[:_MOST_TITLE_ROWS], counts, strict=False) if count >= typical - (typical > 2)]
+    full = [
+        place
+        for place, count in zip(filled[:_MOST_TITLE_ROWS], counts, strict=False)
+        if count >= typical - (typical > 2)
+    ]
     matches = [len(wanted.intersection(map(name_key, rows[place][1]))) for place in filled[:_MOST_TITLE_ROWS]]
     # Of rows that name the expected columns, a fuller one is the header and a shorter one a title.
     named = max(range(len(matches)), key=lambda at: (matches[at], filled[at] in full))
-    header = filled[named] if matches[named] and 2 * counts[named] > typical else _header_by_shape(rows, filled, full or filled)
+    header = (
+        filled[named]
+        if matches[named] and 2 * counts[named] > typical
+        else _header_by_shape(rows, filled, full or filled)
+    )
     body = [rows[place][1] for place in filled if place > header]
     figures, cells = _figure_columns(body[1:] or body), rows[header][1]
     own = [cells[column] for column in figures if column < len(cells)]
-    is_data = not (matches[named] and header == filled[named]) and own and not any(map(_is_word, own)) and not _counts_up(cells)
+    is_data = (
+        not (matches[named] and header == filled[named])
+        and own
+        and not any(map(_is_word, own))
+        and not _counts_up(cells)
+    )
     titles = [rows[place][0] for place in filled if place < header]
     notes = [f"Skipped {describe_lines(titles)} above the {'table' if is_data else 'header'}."] if titles else []
     if is_data:
         width = max(_extent(rows[place][1]) for place in filled if place >= header)
-        return Layout(_unique_names([""] * width), header, False, [*notes, "There is no header, so the columns are column_1, column_2, …"])
-    names, first = _unique_names(cells[: _extent(cells)]), next((place for place in filled if place > header), header + 1)
+        return Layout(
+            _unique_names([""] * width),
+            header,
+            False,
+            [*notes, "There is no header, so the columns are column_1, column_2, …"],
+        )
+    names, first = (
+        _unique_names(cells[: _extent(cells)]),
+        next((place for place in filled if place > header), header + 1),
+    )
     if len(body) > 2 and figures:
         under = [body[0][column] for column in figures if column < len(body[0])]
         repeated = list(map(name_key, body[0][: len(names)])) == list(map(name_key, cells[: len(names)]))
@@ -162,7 +189,10 @@ def trim_footer(frame: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     tail = frame.tail(2 * _MOST_FOOTER_ROWS)
     lines, rows = tail[LINE].to_list(), [[cell or "" for cell in row] for row in tail.drop(LINE).cast(pl.String).rows()]
     above = frame.head(max(1, min(100, frame.height // 2))).drop(LINE).cast(pl.String).fill_null("").rows()
-    figures, typical = _figure_columns(above), sorted(sum(map(is_filled, row)) for row in above or [()])[len(above) // 2]
+    figures, typical = (
+        _figure_columns(above),
+        sorted(sum(map(is_filled, row)) for row in above or [()])[len(above) // 2],
+    )
     end, totals = len(rows), []
     for at in range(len(rows) - 1, max(0, len(rows) - _MOST_FOOTER_ROWS), -1):
         cells = {column: cell.strip() for column, cell in enumerate(rows[at]) if is_filled(cell)}
@@ -176,10 +206,20 @@ def trim_footer(frame: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
             break
         # One sure sign of a note makes notes of all the thin rows around it.
         apart, text = lines[at] > lines[at - 1] + 1, next(iter(cells.values()), "")
-        if totals or end < len(rows) or any(map(_is_word, among_figures)) or _NOTE.match(text) or (apart and " " in text):
+        if (
+            totals
+            or end < len(rows)
+            or any(map(_is_word, among_figures))
+            or _NOTE.match(text)
+            or (apart and " " in text)
+        ):
             end = at
     kept, footnotes = frame.head(frame.height - len(rows) + end), [line for line in lines[end:] if line not in totals]
     if not totals and kept.height > 4 and sum(map(is_filled, rows[end - 1])) <= typical and _adds_up(kept):
         kept, totals = kept.head(-1), [lines[end - 1]]
-    notes = [f"Left out {describe_lines(found)}: {what}." for found, what in ((totals, "a total"), (footnotes, "notes under the table")) if found]
+    notes = [
+        f"Left out {describe_lines(found)}: {what}."
+        for found, what in ((totals, "a total"), (footnotes, "notes under the table"))
+        if found
+    ]
     return kept, notes

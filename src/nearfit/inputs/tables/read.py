@@ -31,7 +31,9 @@ class Table:
 def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     empty = pl.repeat(True, frame.height, eager=True)
     for cells in frame.drop(LINE):
-        empty &= cells.str.strip_chars(",; \t\u00a0").eq("").fill_null(True) if cells.dtype == pl.String else cells.is_null()
+        empty &= (
+            cells.str.strip_chars(",; \t\u00a0").eq("").fill_null(True) if cells.dtype == pl.String else cells.is_null()
+        )
         if not empty.any():
             return frame
     return frame.filter(~empty)
@@ -40,10 +42,17 @@ def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
 def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
     """Frames of one file, in which a column may have been read as numbers in some and as text in others."""
     numeric = {name for frame in frames for name, kind in frame.schema.items() if kind == pl.Float64}
-    untidy = {c.name for frame in frames for c in frame if c.name in numeric and c.dtype == pl.String and c.count() and not is_plain_number(c)}
+    untidy = {
+        c.name
+        for frame in frames
+        for c in frame
+        if c.name in numeric and c.dtype == pl.String and c.count() and not is_plain_number(c)
+    }
     return pl.concat(
         [
-            frame.with_columns(as_text(c) if c.name in untidy else c.cast(pl.Float64) for c in frame if c.name in numeric)
+            frame.with_columns(
+                as_text(c) if c.name in untidy else c.cast(pl.Float64) for c in frame if c.name in numeric
+            )
             for frame in frames
         ],
         how="diagonal_relaxed",
@@ -83,19 +92,30 @@ def load_table(path: str, options: ReadOptions, as_written: Sequence[str] = (), 
     options = replace(options, categorical=tuple(require_name(name, names) for name in options.categorical))
     unnamed = [c.name for place, c in enumerate(frame) if c.name == f"column_{place}" and not c.count()]
     left_out = {*written.values(), *(require_name(name, names) for name in drop), *unnamed}
-    features, typist = frame.select(pl.nth([at for at, name in enumerate(frame.columns) if name not in left_out])), Typist(options, cells.separator, cells.unit)
+    features, typist = (
+        frame.select(pl.nth([at for at, name in enumerate(frame.columns) if name not in left_out])),
+        Typist(options, cells.separator, cells.unit),
+    )
     columns = typist.learn(features)
     typed = typist.apply(features, columns).drop(LINE)
-    notes = [f"Read {n_rows:,} rows and {n_columns - 1 - len(unnamed):,} columns ({cells.description}).", *cells.notes, *typist.notes()]
+    notes = [
+        f"Read {n_rows:,} rows and {n_columns - 1 - len(unnamed):,} columns ({cells.description}).",
+        *cells.notes,
+        *typist.notes(),
+    ]
     if "none" not in options.missing:
         codes = [(c.name, suspected_code(c)) for c in typed if c.dtype == pl.Float64]
         if named := [f"{found[0]:g} in {name} ({found[1]:,} times)" for name, found in codes if found]:
-            notes.append(f"Kept as numbers, though they look like codes for missing: {abridged(named)}. If so, use --missing.")
+            notes.append(
+                f"Kept as numbers, though they look like codes for missing: {abridged(named)}. If so, use --missing."
+            )
     kept = pl.DataFrame([frame[LINE], *(frame[found].alias(wanted) for wanted, found in written.items())])
     return Table(typed, kept, list(map(typist.styled, columns)), notes, typist, cells.has_header)
 
 
-def table_chunks(path: str, options: ReadOptions, columns: list[Column], as_written: Sequence[str] = ()) -> Iterator[Table]:
+def table_chunks(
+    path: str, options: ReadOptions, columns: list[Column], as_written: Sequence[str] = ()
+) -> Iterator[Table]:
     """A table in pieces of bounded size, matched to known columns by name. The last piece has all the notes."""
     texts = [column.name for column in columns if column.kind == "text"]
     cells = open_cells(path, options, [*(column.name for column in columns), *as_written], [*texts, *as_written])
@@ -106,7 +126,9 @@ def table_chunks(path: str, options: ReadOptions, columns: list[Column], as_writ
             raise ValueError(f"The model needs columns that the table lacks: {abridged(list(map(repr, absent)))}.")
         found = {require_name(column.name, names): column.name for column in columns}
         features = pl.DataFrame([frame[LINE], *(frame[name].alias(found[name]) for name in names if name in found)])
-        kept = pl.DataFrame([frame[LINE], *(frame[require_name(name, names)].alias(name) for name in dict.fromkeys(as_written))])
+        kept = pl.DataFrame(
+            [frame[LINE], *(frame[require_name(name, names)].alias(name) for name in dict.fromkeys(as_written))]
+        )
         typed = typist.apply(features, columns).drop(LINE)
         yield Table(typed, kept, columns, cells.notes + typist.notes(), typist, cells.has_header)
 

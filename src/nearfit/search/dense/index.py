@@ -93,8 +93,11 @@ class DenseIndex(Index):
         if hasattr(X, "toarray"):
             most = (1 << 22) // self.width
             return stacked([self._search(X[batch].toarray(), k) for batch in spans(X.shape[0], most)])
-        require_finite(X)
-        X = readable(X)
+        if X.ndim != 2 or X.shape[1] != self.width:
+            raise ValueError(f"The queries have shape {X.shape}, but the rows have {self.width} columns.")
+        if X is not self.data:
+            require_finite(X)
+            X = readable(X)
         queries = self.points if X is self.data else points_of(X, self.kind)
         route, cost = self._choose(queries, len(X), k)
         self._queries_seen += len(X)

@@ -1,0 +1,3 @@
+from nearfit.cli.app import main
+
+main()

@@ -1,0 +1,159 @@
+"""The commands and their options. Nothing heavy is imported until one runs."""
+
+import gc
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from nearfit.cli.console import reporting
+
+app = typer.Typer(
+    help="Exact, self-tuning nearest neighbours and ridge regression.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Model = StrEnum("Model", ["auto", "knn", "linear"])
+Task = StrEnum("Task", ["classification", "regression"])
+Rule = StrEnum("Rule", {"best": "best", "one_se": "one-se"})
+
+
+def _option(text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+Text, Texts = str | None, list[str] | None
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file from `nearfit fit --out`.")]
+Data = Annotated[
+    list[str], typer.Argument(metavar="DATA...", help="Tables, arrays, images or folders; - is standard input.")
+]
+Json = Annotated[bool, _option("Print one JSON object.", None, "--json")]
+Separator = Annotated[Text, _option("The character between cells; 'tab' for a tab.", "CHAR")]
+Encoding = Annotated[Text, _option("The text encoding, if not UTF-8, UTF-16 or Windows-1252.", "NAME")]
+Decimal = Annotated[Text, _option("The decimal mark.", ".|,")]
+Dates = Annotated[Text, _option("The order of day and month.", "day-first|month-first")]
+Sheet = Annotated[Text, _option("The workbook's sheet.", "NAME")]
+Missing = Annotated[Texts, _option("A value that stands for missing, or 'none'. Repeatable.", "VALUE")]
+
+
+def _run(command: str, arguments: dict[str, Any]) -> None:
+    from importlib import import_module
+    from types import SimpleNamespace
+
+    with reporting():
+        gc.disable()  # Importing makes many objects and no garbage.
+        module = import_module("nearfit.cli.fit" if command == "fit" else "nearfit.cli.use")
+        gc.freeze()
+        gc.enable()
+        getattr(module, command)(SimpleNamespace(**arguments))
+
+
+@app.command()
+def fit(
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="A table, arrays, a folder of images, or - for standard input.")
+    ],
+    target: Annotated[Text, _option("The column to predict.", "COL")] = None,
+    out: Annotated[Text, _option("Save the model here. It holds the training rows.", "MODEL")] = None,
+    report: Annotated[Text, _option("Write a page here. It shows some training rows.", "HTML")] = None,
+    model: Annotated[Model, _option("auto, the default, blends the other two.")] = Model.auto,
+    task: Annotated[Task | None, _option("Inferred from the target by default.")] = None,
+    cv: Annotated[Text, _option("Folds for choosing k and alpha. The default is loo.", "N|loo")] = None,
+    group: Annotated[Text, _option("Rows that share this column's value are held out together.", "COL")] = None,
+    rule: Annotated[Rule, _option("one-se takes the simplest choice within one standard error.")] = Rule.best,
+    drop: Annotated[Texts, _option("Leave this column out. Repeatable.", "COL")] = None,
+    categorical: Annotated[Texts, _option("Read this column as categories. Repeatable.", "COL")] = None,
+    test: Annotated[Text, _option("Labelled rows to measure the model on.", "DATA")] = None,
+    metric: Annotated[Text, _option("A distance: cosine, levenshtein, dtw, wl, ...", "NAME")] = None,
+    window: Annotated[list[float] | None, _option("A DTW window from 0 to 1. Repeat to choose.", "FRACTION")] = None,
+    k: Annotated[list[int] | None, _option("The number of neighbours. Repeat to choose.", "N", "--k")] = None,
+    weights: Annotated[Texts, _option("A kernel: uniform, distance, tricube, ... Repeat to choose.", "NAME")] = None,
+    bandwidth: Annotated[float | None, _option("The kernel's width. It adapts by default.", "X")] = None,
+    encoder: Annotated[Text, _option("For text or images: 'pretrained', a hub name or a folder.", "NAME")] = None,
+    scheduler: Annotated[Text, _option("Fit on this Dask cluster, from Parquet.", "ADDRESS")] = None,
+    seed: Annotated[int, _option("The seed of the folds.", "N")] = 0,
+    as_json: Json = False,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    missing: Missing = None,
+) -> None:
+    """Fit a model, and estimate its error on new rows."""
+    _run("fit", locals())
+
+
+@app.command()
+def predict(
+    model: ModelFile,
+    data: Data,
+    out: Annotated[Text, _option("A .csv or .parquet file, in place of standard output.", "FILE")] = None,
+    keep: Annotated[Texts, _option("Copy this column to the output. Repeatable.", "COL")] = None,
+    level: Annotated[float, _option("The share of rows that intervals cover. The default is 0.9.", "X")] = 0.9,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    missing: Missing = None,
+) -> None:
+    """Predict each row, with probabilities or an interval."""
+    _run("predict", locals())
+
+
+@app.command()
+def evaluate(
+    model: ModelFile,
+    data: Data,
+    target: Annotated[Text, _option("The column that holds the truth, if not the one fitted on.", "COL")] = None,
+    as_json: Json = False,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    missing: Missing = None,
+) -> None:
+    """Measure a model on labelled rows."""
+    _run("evaluate", locals())
+
+
+@app.command()
+def explain(
+    model: ModelFile,
+    data: Data,
+    row: Annotated[int, _option("The row to explain. The first, and the default, is 0.", "N")] = 0,
+    report: Annotated[Text, _option("Also write a page, with thumbnails of images.", "HTML")] = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    missing: Missing = None,
+) -> None:
+    """Show the neighbours and linear terms behind one prediction."""
+    _run("explain", locals())
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"nearfit {version('nearfit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Options that come before the command."""
+
+
+def main() -> None:
+    app(prog_name="nearfit")
