@@ -62,6 +62,7 @@ class Estimator(BaseEstimator):
     def _matrix(self, X: Any, *, reset: bool, accept_sparse: bool = True) -> Any:
         """Rows of numbers, not copied if they already are that. Finiteness is checked where they are read."""
         if isinstance(X, Shards):
+            validate_data(self, np.empty((0, X.shape[1])), reset=reset, skip_check_array=True)
             return X
         if is_dask(X):
             shards = Shards.of(X)

@@ -19,7 +19,7 @@ from nearfit.inputs.tables.layout import Row, find_layout, is_filled
 from nearfit.inputs.tables.numbers import AMBIGUOUS
 from nearfit.inputs.tables.options import (
     LINE,
-    MAX_CELL_CHARACTERS,
+    MAX_LINE_BYTES,
     MAX_COLUMNS,
     ReadOptions,
     name_key,
@@ -65,7 +65,7 @@ def _frame(rows: Sequence[Row], names: list[str], unit: str = "Line") -> pl.Data
 
 
 def _rows(block: bytes, separator: str, first_line: int) -> list[Row]:
-    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    csv.field_size_limit(MAX_LINE_BYTES)
     reader, rows, line = (
         csv.reader(io.StringIO(block.decode() + "\0\n"), delimiter=separator, skipinitialspace=separator != " "),
         [],
@@ -76,7 +76,7 @@ def _rows(block: bytes, separator: str, first_line: int) -> list[Row]:
             rows.append((line, cells))
             line = first_line + reader.line_num
     except csv.Error:
-        raise ValueError(f"Line {line} has a cell of more than {MAX_CELL_CHARACTERS:,} characters.") from None
+        raise ValueError(f"Line {line} has a cell of more than {MAX_LINE_BYTES:,} characters.") from None
     # The marker added above is a row of its own, unless an open quote swallowed it.
     if rows[-1][1] != ["\0"]:
         raise ValueError(f"Line {rows[-1][0]} opens a quote that is never closed.")

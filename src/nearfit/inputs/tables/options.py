@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 MAX_COLUMNS = 100_000
-MAX_CELL_CHARACTERS = 1 << 24
+MAX_LINE_BYTES = 1 << 24
 MAX_UNPACKED_BYTES = 64 << 30
 # Real tables compress by far less than this; a file that does is made to exhaust memory.
 MAX_COMPRESSION, ALWAYS_UNPACKED = 500, 256 << 20

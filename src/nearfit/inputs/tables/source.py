@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import charset_normalizer
 
-from nearfit.inputs.tables.options import MAX_CELL_CHARACTERS, require_unpackable
+from nearfit.inputs.tables.options import MAX_LINE_BYTES, require_unpackable
 
 UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _FIRST_BLOCK, _BLOCK = 1 << 18, 1 << 24
@@ -90,8 +90,8 @@ def text_blocks(path: str, encoding: str | None, *, quoted: bool) -> Iterator[by
                 earlier, odd = start, odd ^ bool(block.count(b'"', start, earlier) % 2)
             end = end if odd else earlier
         held = block[end:]
-        if len(held) > 4 * MAX_CELL_CHARACTERS:
-            raise ValueError(f"A line is longer than {4 * MAX_CELL_CHARACTERS:,} bytes.")
+        if len(held) > MAX_LINE_BYTES:
+            raise ValueError(f"A line has more than {MAX_LINE_BYTES:,} bytes.")
         if end:
             yield block[:end]
     if held:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.jit import inlined, kernel, reordering_kernel
-from nearfit.runtime.lanes import LANES, filled, load, smaller, store, where
+from nearfit.runtime.lanes import LANES, filled, greatest, load, smaller, store, where
 from nearfit.search.best import Best, finish, in_batches, new_best, offer, trim
 from nearfit.search.index import Index, Neighbors
 
@@ -63,7 +63,7 @@ def _lower_bounds(query: Array, rows: Packed, window: float, bounds: Array) -> N
 @inlined
 def _warp(query: Array, lanes: Array, radii: Array, longest: int, cut: float, costs: Array) -> bool:
     """Fill `costs[1 + j]` with the cheapest paths to the query's end. False once all exceed the cut."""
-    nowhere, radius, reach = filled(np.inf), int(radii.max()), load(radii, 0)
+    nowhere, radius, reach = filled(np.inf), int(greatest(load(radii, 0))), load(radii, 0)
     for j in range(longest + 1):
         store(costs, j * LANES, nowhere if j else filled(0.0))
     for i in range(query.shape[1]):

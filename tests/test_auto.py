@@ -1,0 +1,141 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.optimize import check_grad
+from sklearn.model_selection import TimeSeriesSplit, cross_val_score
+from sklearn.pipeline import make_pipeline
+
+from nearfit import AutoClassifier, AutoRegressor, KNeighborsClassifier, TableEncoder
+from nearfit.auto.scores import row_losses
+from nearfit.tuning import columns
+
+from support import people
+
+TABLE = pd.DataFrame(people(150))
+X, LABELS, PRICES = TABLE.drop(columns=["label", "price"]), TABLE["label"], TABLE["price"]
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    return AutoRegressor().fit(X, PRICES)
+
+
+def test_it_finds_the_columns_that_matter(regressor):
+    assert set(list(regressor.column_weights_)[:2]) == {"size", "colour"}
+    assert regressor.treatments_["id"] == "dropped: identifier"
+    assert regressor.treatments_["day"].startswith("date")
+    assert list(regressor.estimate_.scores) == ["knn", "local", "linear", "blend", "baseline"]
+    assert 0.15 < regressor.estimate_.mean < 0.45  # The noise has variance 0.25.
+
+
+def test_columns_are_matched_by_name_in_any_frame(regressor):
+    other = pl.DataFrame(people(150)).with_columns(pl.col("colour").str.to_uppercase(), pl.col("day").cast(pl.String))
+    assert_allclose(regressor.predict(other[other.columns[:0:-1]]), regressor.predict(X))
+    assert np.isfinite(regressor.predict(X[:1].assign(colour="pink", size=np.nan))).all()
+    with pytest.raises(ValueError, match="'size'"):
+        regressor.predict(X.drop(columns="size"))
+
+
+def test_an_explanation_accounts_for_the_members(regressor):
+    query = pd.DataFrame(people(1, seed=5))
+    told, members = regressor.explain(query), regressor._ensemble.predictions(regressor._intake.read(query))
+    assert told.neighbors["weight"].dot(told.neighbors["target"]) == pytest.approx(members["knn"].item())
+    assert sum(told.linear_terms.values()) + PRICES.mean() == pytest.approx(members["linear"].item())
+    assert told.rows["id"].to_list() == X["id"][told.neighbors["row"].to_list()].tolist()
+    assert told.prediction == regressor.predict(query)[0]
+
+
+def test_shuffled_labels_look_no_better_than_guessing():
+    rngs = map(np.random.default_rng, range(3))
+    errors = [AutoClassifier().fit(rng.normal(size=(200, 100)), np.arange(200) % 2).estimate_.mean for rng in rngs]
+    assert np.mean(errors) > 0.45
+
+
+def test_groups_are_held_out_whole():
+    rng, groups = np.random.default_rng(0), np.arange(240) // 4
+    rows, y = rng.normal(size=(60, 3))[groups] + rng.normal(0, 0.01, (240, 3)), rng.integers(2, size=60)[groups]
+    assert AutoClassifier().fit(rows, y).estimate_.mean < 0.1
+    assert AutoClassifier().fit(rows, y, groups).estimate_.mean > 0.35
+
+
+def test_a_large_table_is_estimated_on_a_held_out_part():
+    train, test = (pd.DataFrame(people(n, seed)) for n, seed in ((6000, 1), (4000, 2)))
+    model = AutoRegressor().fit(train[list(X)], train["price"])
+    lower, upper = model.predict_interval(test).T
+    assert 0.88 < ((lower <= test["price"]) & (test["price"] <= upper)).mean() < 0.92
+    assert abs(model.evaluate(test, test["price"]).mean - model.estimate_.mean) < 3 * model.estimate_.se
+    assert model.explain(train, 5999).neighbors["distance"][0] == 0
+    assert_array_equal(AutoRegressor(n_jobs=1).fit(train[list(X)], train["price"]).predict(test), model.predict(test))
+
+
+def test_any_thread_count_gives_the_same_model():
+    assert_array_equal(*(AutoClassifier(n_jobs=n_jobs).fit(X, LABELS).predict_proba(X) for n_jobs in (1, 3)))
+
+
+@pytest.mark.parametrize("width", [64, 300])
+def test_embeddings_get_cosine_distance_and_no_weights(width):
+    rng, y = np.random.default_rng(0), np.arange(300) % 10
+    rows = (rng.normal(size=(10, width))[y] + 2.5 * rng.normal(size=(300, width))) * rng.lognormal(size=(300, 1))
+    model = AutoClassifier().fit(rows, y)
+    assert model._ensemble.votes[model._ensemble.main_view].model.metric == "cosine"
+    assert model.column_weights_ == {}
+
+
+@pytest.mark.parametrize("cv", [3, "loo", TimeSeriesSplit(3), [(np.arange(99), np.arange(99, 150))]])
+@pytest.mark.parametrize("model", ["auto", "knn", "linear"])
+def test_every_kind_of_folds(cv, model):
+    assert AutoRegressor(model=model, cv=cv, rule="one_se").fit(X, PRICES).estimate_.mean < 0.6 * PRICES.var()
+
+
+def test_pipelines_and_sparse_rows():
+    assert cross_val_score(make_pipeline(AutoClassifier()), X, LABELS, cv=2).mean() > 0.85
+    assert make_pipeline(TableEncoder(), KNeighborsClassifier()).fit(X, LABELS).score(X, LABELS) > 0.8
+    rows = sparse.random_array((100, 40), density=0.3, rng=0, format="csr")
+    assert AutoRegressor().fit(rows, rows.sum(axis=1)).estimate_.mean < 0.01
+
+
+def test_a_column_of_many_levels_does_not_leak_its_own_label():
+    rng = np.random.default_rng(0)
+    levels, y = pl.DataFrame({"town": [f"t{code}" for code in rng.integers(300, size=900)]}), rng.normal(size=900)
+    assert (
+        abs(np.corrcoef(TableEncoder().fit_transform(levels.with_columns(x=rng.random(900)), y)[:, -2], y)[0, 1]) < 0.1
+    )
+
+
+@pytest.mark.parametrize("n_rows", [5, 10, 30])
+def test_tiny_tables_and_rare_classes(n_rows):
+    rows, y = X[:n_rows].assign(empty=np.nan), ["rare", "pair", "pair", *LABELS[3:n_rows]]
+    model = AutoClassifier().fit(rows, y)
+    assert model.predict_proba(rows).min() > 0
+    assert model.treatments_["empty"] == "dropped: empty"
+    assert np.isfinite(AutoRegressor().fit(rows, np.eye(n_rows)[0]).predict(rows)).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "y", "message"),
+    [
+        (AutoClassifier(), X, ["a"] * 150, "one class"),
+        (AutoRegressor(), X, [2] * 150, "2 in every row"),
+        (AutoRegressor(), X[:3], [1, 2, 3], "at least 5 rows"),
+        (AutoRegressor(), X[["id"]].assign(same=1), PRICES, "No column is left"),
+    ],
+)
+def test_nothing_to_learn(model, rows, y, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(rows, y)
+
+
+def test_a_class_with_no_votes_earns_no_top_five_credit():
+    probabilities = np.array([[0.5, 0.44, *[0.01] * 6]] * 3)
+    assert row_losses(probabilities, np.array([1, 2, 7]), 8)["top5_error"].tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("loss", [columns._squared_error, lambda *arrays: columns._log_loss(0.01, *arrays)])
+def test_the_gradient_of_the_column_weights(loss):
+    rng = np.random.default_rng(0)
+    tasks = [(rng.random((60, 3)), rng.integers(2, size=(10, 6)) * 1.0, rng.integers(2, size=10) * 1.0)]
+    value, gradient = (lambda logs, part=part: columns._objective(tasks, loss, logs)[part] for part in (0, 1))
+    assert check_grad(value, gradient, rng.normal(size=3), epsilon=1e-3) < 2e-3

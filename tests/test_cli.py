@@ -1,0 +1,200 @@
+import io
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import nearfit
+from nearfit.inputs.tables import read, source
+
+from support import people, python, run
+
+TABLE = pl.DataFrame(people())
+
+
+def frame(result):
+    return pl.read_csv(io.StringIO(result.stdout))
+
+
+@pytest.fixture
+def fitted(folder):
+    TABLE.write_csv("t.csv")
+    return run("fit", "t.csv", "--target", "label", "--drop", "price", "--out", "m", "--model", "knn")
+
+
+def test_fit_says_what_it_did(fitted):
+    assert all(word in fitted.stdout for word in ("classification", "one-SE", "±", "baseline"))
+    assert all(word in fitted.stderr for word in ("Read 80 rows", "id (identifier)", "holds the training rows"))
+
+
+def test_predict_evaluate_and_explain(fitted):
+    found = frame(run("predict", "m", "t.csv", "--keep", "id"))
+    assert found.columns == ["id", "prediction", "p_no", "p_yes"]
+    assert_allclose(found["p_yes"], nearfit.load("m").predict_proba(TABLE)[:, 1])
+    assert (
+        json.loads(run("evaluate", "m", "t.csv", "--json").stdout)["estimate"]
+        == (found["prediction"] != TABLE["label"]).mean()
+    )
+    assert any(
+        line.startswith("5 ") and "1003" in line
+        for line in run("explain", "m", "t.csv", "--row", 3).stdout.splitlines()
+    )
+    one_row = TABLE[7].drop("id", "label")[:, ::-1].write_csv(separator=";")
+    assert frame(run("predict", "m", "-", stdin=one_row))["p_yes"][0] == pytest.approx(found["p_yes"][7])
+
+
+@pytest.mark.parametrize("out", ["p.parquet", "p.csv.gz", "p.tsv"])
+def test_predicting_in_chunks(fitted, monkeypatch, out):
+    expected = frame(run("predict", "m", "t.csv"))["p_yes"].to_list() * 60
+    pl.concat([TABLE] * 60).write_csv("big.csv")
+    for module, name, value in (
+        (source, "_FIRST_BLOCK", 5000),
+        (source, "_BLOCK", 20_000),
+        (read, "_CHUNK_CELLS", 1000),
+    ):
+        monkeypatch.setattr(module, name, value)
+    run("predict", "m", "big.csv", "--out", out)
+    assert_allclose(nearfit.read_table(out)["p_yes"], expected)
+
+
+def test_linear_coefficients_are_in_the_columns_units(folder):
+    TABLE.select("size", "count", y=7 + 3 * pl.col("size") - pl.col("count") / 500).write_csv("t.csv")
+    found = json.loads(run("fit", "t.csv", "--target", "y", "--model", "linear", "--out", "m", "--json").stdout)
+    assert (found["task"], found["loss"]) == ("regression", "mse")
+    assert_allclose(
+        [found["coefficients"][term][0] for term in ("(intercept)", "size", "count")], [7, 3, -0.002], rtol=5e-3
+    )
+    assert frame(run("predict", "m", "t.csv")).columns == ["prediction", "lower", "upper"]
+
+
+def test_the_task_is_said_and_can_be_overridden(folder):
+    TABLE.select("size", y=(pl.col("size") // 4).cast(int)).write_csv("t.csv")
+    assert "so this is classification" in run("fit", "t.csv", "--target", "y", "--model", "knn").stderr
+    assert "regression" in run("fit", "t.csv", "--target", "y", "--model", "knn", "--task", "regression").stdout
+
+
+def test_arrays(folder):
+    y = np.arange(160) % 8
+    X = np.random.default_rng(0).normal(size=(160, 256)).astype(np.float16) + 5 * np.eye(256, dtype=np.float16)[y]
+    np.savez("train.npz", X=X[:120], y=y[:120])
+    np.savez("test.npz", X=X[120:], y=y[120:])
+    np.save("X.npy", X)
+    np.save("y.npy", y)
+    found = json.loads(run("fit", "train.npz", "--test", "test.npz", "--json").stdout)
+    assert found["n_scored"] == 40
+    assert all(
+        found["models"][name]["top5_error"]["estimate"] <= found["models"][name]["error"]["estimate"] < 0.5
+        for name in ("knn", "linear")
+    )
+    run(
+        "fit",
+        "X.npy",
+        "--target",
+        "y.npy",
+        "--out",
+        "m",
+        "--metric",
+        "cosine",
+        "--k",
+        20,
+        "--weights",
+        "exponential",
+        "--bandwidth",
+        0.07,
+    )
+    assert (frame(run("predict", "m", "X.npy"))["prediction"] == y).mean() > 0.9
+
+
+def test_strings_series_and_graphs(folder):
+    y = np.arange(20) % 2
+    pl.DataFrame(
+        {"id": [f"r{i}" for i in range(20)], "word": ["ab"[c] * 5 + str(i) for i, c in enumerate(y)], "y": y}
+    ).write_csv("s.csv")
+    series = [[c, *np.roll([0.0] * 6 + [1.0 + c], i % 4 + 2), 0 if i % 3 else "NaN"] for i, c in enumerate(y)]
+    (folder / "u.tsv").write_text("\n".join("\t".join(map(str, row)) for row in series))
+    graphs = [{"y": int(c), "nodes": ["C"] * 3, "edges": [[0, 1, "x"], [1, 2]][: 1 + c]} for c in y]
+    (folder / "g.jsonl").write_text("\n".join(map(json.dumps, graphs)))
+    for path, *options in [
+        ("s.csv", "--target", "y", "--metric", "levenshtein"),
+        ("u.tsv", "--metric", "dtw", "--window", 0, "--window", 1),
+        ("g.jsonl", "--target", "y", "--metric", "wl"),
+        ("g.jsonl", "--target", "y", "--metric", "graph_edit"),
+    ]:
+        assert (
+            json.loads(run("fit", path, *options, "--out", "m", "--json", "--report", "r.html").stdout)["estimate"] == 0
+        )
+        assert frame(run("predict", "m", path))["prediction"].to_list() == y.tolist()
+        assert "Prediction: 1" in run("explain", "m", path, "--row", 1).stdout
+
+
+def test_users_text_stays_text(folder):
+    labels = pl.col("label").replace({"yes": "=1+1", "no": "-3"})
+    TABLE.select(pl.col("size").alias("[red]\x1b[2J"), "colour", labels, note=pl.lit("@cmd")).write_csv("t.csv")
+    result = run("fit", "t.csv", "--target", "label", "--model", "linear", "--out", "m")
+    assert "[red]\\x1b[2J" in result.stdout
+    predicted = frame(run("predict", "m", "t.csv", "--keep", "note"))
+    assert (set(predicted["prediction"]), predicted["note"][0]) == ({"'=1+1", "-3"}, "'@cmd")
+    pl.read_csv("t.csv").with_columns(label=predicted["prediction"]).write_csv("again.csv")
+    assert json.loads(run("evaluate", "m", "again.csv", "--json").stdout)["estimate"] == 0
+
+
+def test_a_plain_estimator_saved_from_python(folder):
+    TABLE.write_csv("t.csv")
+    model = nearfit.Ridge().fit(TABLE["size", "count"], TABLE["price"])
+    nearfit.save(model, "m")
+    assert_allclose(frame(run("predict", "m", "t.csv"))["prediction"], model.predict(TABLE["size", "count"]))
+    assert "linear" in run("evaluate", "m", "t.csv", "--target", "price").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit t.csv --target lable --out old", "Did you mean 'label'"),
+        ("fit t.csv --out old", "--target"),
+        ("fit absent.csv --target y --out old", "absent.csv: No such file"),
+        ("fit header.csv --target y --out old", "no rows"),
+        ("fit nan.npz --out old --metric cosine", "NaN"),
+        ("fit t.csv --target label --k 500 --out old", "largest usable k"),
+        ("fit t.csv --target label --cv many --out old", "--cv"),
+        ("fit t.csv --target label --out t.csv", "also an input"),
+        ("fit t.csv --target label --out old --report old", "another output"),
+        ("fit t.csv --target label --out nowhere/m", "does not exist"),
+        ("predict m t.csv --out ./m", "also an input"),
+        ("predict m partial.csv --out old", "'size'"),
+        ("predict t.csv t.csv --out old", "not a nearfit model"),
+        ("explain m t.csv --row 80", "0 to 79"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_loses_nothing(fitted, folder, command, message):
+    (folder / "old").write_text("precious")
+    (folder / "header.csv").write_text("x,y\n")
+    TABLE.drop("size").write_csv("partial.csv")
+    np.savez("nan.npz", X=np.full((9, 2), np.nan), y=np.arange(9) % 2)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    result = run(*command.split(), fails=True)
+    assert message in result.stderr.splitlines()[-1]
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_help_imports_nothing_heavy():
+    assert python("import sys, nearfit.cli.app; print('numpy' in sys.modules)") == "False\n"
+
+
+def test_an_interrupt_ends_the_run_quietly(folder):
+    rng = np.random.default_rng(0)
+    np.savez("t.npz", X=rng.random((200_000, 25)), y=rng.random(200_000))
+    command = [sys.executable, "-m", "nearfit", "fit", "t.npz", "--out", "m"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as child:
+        child.stderr.readline()
+        time.sleep(0.5)
+        child.send_signal(signal.SIGINT)
+        assert "Traceback" not in child.stderr.read()
+    assert (child.returncode, [path.name for path in folder.iterdir()]) == (130, ["t.npz"])

@@ -1,0 +1,82 @@
+"""Compiling, caching, threads and processors."""
+
+import multiprocessing
+import platform
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from nearfit import NearestNeighbors
+
+from support import ROOT, python
+
+X = np.random.default_rng(0).normal(size=(6000, 40))
+COUNT_COMPILATIONS = """
+    import numpy as np, nearfit
+    from numba.core import event
+    X = np.random.default_rng(0).normal(size=({rows}, 20))
+    with event.install_recorder("numba:compile") as compiled:
+        rows = nearfit.NearestNeighbors(1).fit(X).kneighbors(X)[1]
+    print(bool(compiled.buffer), (rows[:, 0] == np.arange(len(X))).all())
+"""
+x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86")
+
+
+def search(_=None):
+    return NearestNeighbors().fit(X).kneighbors(X[:900])[1]
+
+
+def test_threads_and_forked_children():
+    expected = search()
+    with ThreadPoolExecutor(4) as threads, multiprocessing.get_context("fork").Pool(1) as child:
+        for found in [*threads.map(search, range(4)), child.apply_async(search).get(120)]:
+            assert_array_equal(found, expected)
+
+
+def test_two_first_runs_at_once_leave_a_sound_cache(tmp_path):
+    def once(_=None):
+        return python(COUNT_COMPILATIONS.format(rows=20), NEARFIT_CACHE=str(tmp_path)).split()
+
+    with ThreadPoolExecutor(2) as threads:
+        assert all(right == "True" for _, right in threads.map(once, range(2)))
+    assert once() == ["False", "True"]
+    damaged = min((tmp_path / "kernels").iterdir(), key=lambda path: path.stat().st_size)
+    damaged.write_bytes(damaged.read_bytes()[:-9])
+    assert once() == ["True", "True"]
+
+
+def test_nowhere_to_write(tmp_path):
+    (tmp_path / "file").touch()
+    assert python(COUNT_COMPILATIONS.format(rows=20), NEARFIT_CACHE=str(tmp_path / "file")).split() == ["True", "True"]
+
+
+def test_an_unsupported_screen_is_refused(monkeypatch):
+    monkeypatch.setenv("NEARFIT_SCREEN", "abacus")
+    with pytest.raises(ValueError, match="does not run here"):
+        search()
+
+
+@x86_only
+def test_amx_on_a_software_model():
+    """Most machines lack AMX, so its four instructions are replaced by loops that follow Intel's definitions."""
+    code = (ROOT / "tests" / "amx_model.py").read_text()
+    assert python(code, NEARFIT_CACHE=str(ROOT / "tests" / "amx_model.py")) == "True\n"
+
+
+@x86_only
+def test_amx_compiles_to_its_instructions():
+    code = """
+        from numba import njit
+        from nearfit.search.dense.tiles import amx_product, configure_amx
+
+        @njit("void(int64)")
+        def use(address):
+            configure_amx(address)
+            amx_product(address, address, address, address)
+
+        assembly = use.inspect_asm(use.signatures[0])
+        print(all(name in assembly for name in ("ldtilecfg", "tileloadd", "tdpbusd", "tilestored")))
+    """
+    assert python(code, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES="+amx-tile,+amx-int8") == "True\n"
