@@ -37,7 +37,9 @@ def header(*titles):
 
 
 def row(*cells):
-    print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
 
 
 def timed(work, budget=1.5):
@@ -92,6 +94,8 @@ def vectors(kind, n_rows, width, dtype="float32", seed=0):
 
 def fashion():
     def images(part):
-        return np.frombuffer(gzip.decompress((FASHION / f"{part}-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16)
+        return np.frombuffer(
+            gzip.decompress((FASHION / f"{part}-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16
+        )
 
     return images("train").reshape(-1, 784), images("t10k").reshape(-1, 784)[:3000]

@@ -15,8 +15,14 @@ FOLDS = KFold(5, shuffle=True, random_state=0)
 
 def tuning():
     race_header("extra MB")
-    for n_rows, width, n_classes, peer in [(20_000, 64, 10, "GridSearchCV"), (20_000, 256, 10, "five searches"), (20_000, 256, 1000, "five searches")]:
-        if not wanted(name := f"k in 1..50, 5 folds, {n_rows:,} × {width}, {n_classes:,} classes") or (peer != "GridSearchCV" and not intelex):
+    for n_rows, width, n_classes, peer in [
+        (20_000, 64, 10, "GridSearchCV"),
+        (20_000, 256, 10, "five searches"),
+        (20_000, 256, 1000, "five searches"),
+    ]:
+        if not wanted(name := f"k in 1..50, 5 folds, {n_rows:,} × {width}, {n_classes:,} classes") or (
+            peer != "GridSearchCV" and not intelex
+        ):
             continue
         X = vectors("clustered", n_rows, width)
         y = np.argsort(np.argsort(X[:, 0])) * n_classes // n_rows
@@ -33,11 +39,20 @@ def tuning():
         def agrees(model, theirs, y=y):
             if isinstance(theirs, dict):
                 return abs(model.selection_.mean[-1] - 1 + theirs["mean_test_score"][0]) < 1e-3
-            errors = [(y[train][rows[:, 0]] != y[test]).mean() for rows, (train, test) in zip(theirs, FOLDS.split(y), strict=True)]
+            errors = [
+                (y[train][rows[:, 0]] != y[test]).mean()
+                for rows, (train, test) in zip(theirs, FOLDS.split(y), strict=True)
+            ]
             return abs(model.selection_.mean[-1] - np.mean(errors)) < 1e-3
 
         ours()
-        race(name, ours, {peer: grid_search} if peer == "GridSearchCV" else {"intelex, five searches": five_searches}, agrees, megabytes(lambda: (ours().classes_,)))
+        race(
+            name,
+            ours,
+            {peer: grid_search} if peer == "GridSearchCV" else {"intelex, five searches": five_searches},
+            agrees,
+            megabytes(lambda: (ours().classes_,)),
+        )
 
 
 def linear():
@@ -45,7 +60,12 @@ def linear():
     alphas, rng = np.geomspace(1e-2, 1e5, 50), np.random.default_rng(0)
     shapes = [(1_000_000, 50, 1), (100_000, 500, 1), (100, 10, 1)]
     cases = [(kind, *shape) for kind in ("LinearRegression", "Ridge", "RidgeCV") for shape in shapes]
-    for kind, n_rows, width, n_targets in [*cases, ("RidgeCV", 50_000, 100, 100), ("RidgeCV", 2000, 20_000, 1), ("Ridge", 2000, 20_000, 1)]:
+    for kind, n_rows, width, n_targets in [
+        *cases,
+        ("RidgeCV", 50_000, 100, 100),
+        ("RidgeCV", 2000, 20_000, 1),
+        ("Ridge", 2000, 20_000, 1),
+    ]:
         if not wanted(name := f"{kind}, {n_rows:,} × {width:,}" + f", {n_targets} targets" * (n_targets > 1)):
             continue
         X = rng.normal(size=(n_rows, width)) + rng.normal(size=(n_rows, 1)) + 3
@@ -62,4 +82,10 @@ def linear():
         if intelex and kind == "LinearRegression" and n_rows > 100:
             import sklearnex.linear_model
 
-            race(f"{name}, against normal equations", fitted(nearfit), {"intelex": fitted(sklearnex.linear_model)}, agrees, "")
+            race(
+                f"{name}, against normal equations",
+                fitted(nearfit),
+                {"intelex": fitted(sklearnex.linear_model)},
+                agrees,
+                "",
+            )

@@ -28,8 +28,19 @@ def objects():
                 return np.reshape(matrix, (len(Q), -1)).min(axis=1)
 
             model = nearfit.NearestNeighbors(1, metric="dtw", metric_params={"window": window})
-            race(title, lambda X=X, Q=Q, model=model: model.fit(X).kneighbors(Q)[0][:, 0], {"dtaidistance": theirs}, np.allclose)
-    for name, column, metric in [("surnames", 0, "levenshtein"), ("splice", 1, "levenshtein"), ("banking77", 0, "levenshtein"), ("surnames", 0, "damerau"), ("surnames", 0, "jaro_winkler")]:
+            race(
+                title,
+                lambda X=X, Q=Q, model=model: model.fit(X).kneighbors(Q)[0][:, 0],
+                {"dtaidistance": theirs},
+                np.allclose,
+            )
+    for name, column, metric in [
+        ("surnames", 0, "levenshtein"),
+        ("splice", 1, "levenshtein"),
+        ("banking77", 0, "levenshtein"),
+        ("surnames", 0, "damerau"),
+        ("surnames", 0, "jaro_winkler"),
+    ]:
         if wanted(title := f"{metric}, {name}, k = 10", path := DATA / "objects" / f"{name}.csv"):
             strings = pl.read_csv(path)[:, column].shuffle(0).to_list()
             cut = min(len(strings) // 4, 1000 if metric == "damerau" else 4000)
@@ -40,4 +51,9 @@ def objects():
                 return np.sort(np.take_along_axis(matrix, np.argpartition(matrix, 9)[:, :10], 1))
 
             model = nearfit.NearestNeighbors(10, metric=metric)
-            race(title, lambda X=X, Q=Q, model=model: model.fit(X).kneighbors(Q)[0], {"RapidFuzz": full_matrix}, lambda a, b: np.allclose(a, b, atol=1e-6))
+            race(
+                title,
+                lambda X=X, Q=Q, model=model: model.fit(X).kneighbors(Q)[0],
+                {"RapidFuzz": full_matrix},
+                lambda a, b: np.allclose(a, b, atol=1e-6),
+            )

@@ -48,7 +48,9 @@ def compare(name, X, Q, k=10, metric="euclidean", only=None, **params):
     if dense and metric in FAISS_METRICS and intelex:
         peers["intelex"] = partial(by_estimator, intelex, X, Q, k, **options)
     if dense and metric in POWERS and X.shape[1] <= 16:
-        peers["cKDTree"] = lambda: cKDTree(X, balanced_tree=False).query(queries, k + extra, p=POWERS[metric], workers=-1)
+        peers["cKDTree"] = lambda: cKDTree(X, balanced_tree=False).query(
+            queries, k + extra, p=POWERS[metric], workers=-1
+        )
     if dense and metric == "euclidean" and X.shape[1] <= 16:
         peers["pykdtree"] = lambda: KDTree(X).query(queries, k + extra)
 
@@ -57,17 +59,31 @@ def compare(name, X, Q, k=10, metric="euclidean", only=None, **params):
         power = {"p": 3} if metric == "minkowski" else params
         for query in some:
             if metric == "euclidean" and dense:  # The usual expansion of the square is not exact.
-                distances = np.concatenate([np.linalg.norm(part - queries[query].astype(float), axis=1) for part in np.array_split(X, 64)])
+                distances = np.concatenate(
+                    [np.linalg.norm(part - queries[query].astype(float), axis=1) for part in np.array_split(X, 64)]
+                )
             else:
                 distances = pairwise_distances(queries[[query]].astype(float), X.astype(float), metric, **power)[0]
-            if not np.allclose(np.sort(distances)[extra : k + extra], found[0][query], rtol=1e-9, atol=1e-7 * (metric != "euclidean" or not dense)):
+            if not np.allclose(
+                np.sort(distances)[extra : k + extra],
+                found[0][query],
+                rtol=1e-9,
+                atol=1e-7 * (metric != "euclidean" or not dense),
+            ):
                 return False
         return True
 
     ours = partial(by_estimator, nearfit, X, Q, k, **options)
     route = nearfit.NearestNeighbors(**options).fit(X)._index.route(queries, k)
     ours()
-    race(name, ours, {peer: work for peer, work in peers.items() if not only or peer in only}, exact, route, megabytes(ours))
+    race(
+        name,
+        ours,
+        {peer: work for peer, work in peers.items() if not only or peer in only},
+        exact,
+        route,
+        megabytes(ours),
+    )
 
 
 def split(kind, n_rows, width, n_queries, dtype="float32"):
@@ -80,15 +96,33 @@ def wide():
     embeddings = DATA / "embeddings" / "banking77_minilm.npz"
     cases = {
         f"{n:,} × {width}, {q:,} queries": (partial(split, kind, n, width, q), "euclidean")
-        for kind, n, width, q in [("clustered", 100_000, 64, 5000), ("clustered", 100_000, 128, 5000), ("uniform", 80_000, 256, 4000), ("clustered", 60_000, 768, 3000)]
+        for kind, n, width, q in [
+            ("clustered", 100_000, 64, 5000),
+            ("clustered", 100_000, 128, 5000),
+            ("uniform", 80_000, 256, 4000),
+            ("clustered", 60_000, 768, 3000),
+        ]
     }
-    cases["Fashion-MNIST, 3,000 queries"] = lambda: [part.astype(np.float32) for part in fashion()], "euclidean", FASHION
-    cases["banking77 MiniLM, cosine"] = lambda: [np.load(embeddings)[key].astype(np.float32) for key in ("X_train", "X_test")], "cosine", embeddings
+    cases["Fashion-MNIST, 3,000 queries"] = (
+        lambda: [part.astype(np.float32) for part in fashion()],
+        "euclidean",
+        FASHION,
+    )
+    cases["banking77 MiniLM, cosine"] = (
+        lambda: [np.load(embeddings)[key].astype(np.float32) for key in ("X_train", "X_test")],
+        "cosine",
+        embeddings,
+    )
     for name, (make, metric, *needs) in cases.items():
         for screen in available_screens():
             if wanted(f"{name}, {screen}", *needs):
                 os.environ["NEARFIT_SCREEN"] = screen
-                compare(name, *make(), metric=metric, only=None if screen == available_screens()[0] or not intelex else ["intelex"])
+                compare(
+                    name,
+                    *make(),
+                    metric=metric,
+                    only=None if screen == available_screens()[0] or not intelex else ["intelex"],
+                )
                 del os.environ["NEARFIT_SCREEN"]
 
 
@@ -143,26 +177,40 @@ GRID = [
 def grid():
     race_header("path", "extra MB")
     for kind, n_rows, width, n_queries, k, dtype in GRID:
-        if wanted(name := f"{n_rows:,} × {width} {dtype} {kind}, {f'{n_queries:,} queries' if n_queries else 'self'}, k = {k:,}"):
+        if wanted(
+            name
+            := f"{n_rows:,} × {width} {dtype} {kind}, {f'{n_queries:,} queries' if n_queries else 'self'}, k = {k:,}"
+        ):
             compare(name, *split(kind, n_rows, width, n_queries, dtype), k)
     for n_rows, width in [(10_000, 3), (100_000, 128)]:
         if wanted(name := f"{n_rows:,} × {width}, 500 single-row predicts"):
-            (X, Q), modules = split("clustered", n_rows, width, 500), {"nearfit": nearfit, "scikit-learn": sklearn_neighbors, "intelex": intelex}
+            (X, Q), modules = (
+                split("clustered", n_rows, width, 500),
+                {"nearfit": nearfit, "scikit-learn": sklearn_neighbors, "intelex": intelex},
+            )
             models = {peer: module.KNeighborsRegressor().fit(X, X[:, 0]) for peer, module in modules.items() if module}
-            loops = {peer: lambda model=model, Q=Q: [model.predict(query[None]) for query in Q] for peer, model in models.items()}
+            loops = {
+                peer: lambda model=model, Q=Q: [model.predict(query[None]) for query in Q]
+                for peer, model in models.items()
+            }
             race(name, loops.pop("nearfit"), loops, partial(np.allclose, atol=0.5), "", "")
 
 
 def metrics():
     race_header("path", "extra MB")
     for metric in ("manhattan", "chebyshev", "minkowski", "cosine"):
-        for n_rows, width, n_queries in [(200_000, 3, 50_000 if metric != "cosine" else 2000), (30_000, 64, 500 if metric == "minkowski" else 2000)]:
+        for n_rows, width, n_queries in [
+            (200_000, 3, 50_000 if metric != "cosine" else 2000),
+            (30_000, 64, 500 if metric == "minkowski" else 2000),
+        ]:
             if wanted(name := f"{metric}, {n_rows:,} × {width}, {n_queries:,} queries"):
                 compare(name, *split("clustered", n_rows, width, n_queries), metric=metric)
     X, Q = split("clustered", 30_000, 32, 500, "float64")
     places = np.random.default_rng(0).uniform(-1.5, 1.5, (220_000, 2))
     counts = np.random.default_rng(0).zipf(1.3, (52_000, 40)) % 100_000
-    texts = sparse.csr_array((np.random.default_rng(0).random(counts.size), counts.ravel(), np.arange(52_001) * 40), (52_000, 100_000))
+    texts = sparse.csr_array(
+        (np.random.default_rng(0).random(counts.size), counts.ravel(), np.arange(52_001) * 40), (52_000, 100_000)
+    )
     texts.sum_duplicates()
     texts = sparse.csr_matrix((texts.data, texts.indices.astype(np.int32), texts.indptr.astype(np.int32)), texts.shape)
     for name, rows, queries, metric, params in [

@@ -134,6 +134,16 @@ def test_large_searches_at_any_thread_count(width, n_queries):
         assert_array_equal(distances[-5:], expected[0])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+def test_clusters_too_tight_for_float32(metric):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(40_300, 64)) + 1e9 * rng.normal(size=(3, 64))[rng.choice(3, 40_300, p=[0.5, 0.49, 0.01])]
+    found, expected = (
+        DenseIndex(rows[300:], *KINDS[metric], method=m).query(rows[:300], 3) for m in ("screen", "direct")
+    )
+    assert_array_equal(found, expected)
+
+
 def test_the_route_follows_the_difficulty_and_not_the_width():
     rng = np.random.default_rng(0)
     noise = rng.normal(size=(200_000, 16))
@@ -192,7 +202,11 @@ def test_own_rows_are_left_out_by_number():
 
 def test_mostly_duplicate_rows_come_in_row_order():
     rng = np.random.default_rng(0)
-    X = np.where(rng.random((30_000, 1)) < 0.9, rng.integers(3, size=(30_000, 4)), rng.integers(40, size=(30_000, 4)))
+    X = np.where(
+        rng.random((30_000, 1)) < 0.9,
+        rng.integers(3, size=(30_000, 4)) * rng.choice([-1.0, 1], (30_000, 4)),
+        rng.integers(40, size=(30_000, 4)),
+    )
     model = NearestNeighbors(25).fit(X)
     assert model._index.route(X, 25).startswith("distinct")
     assert_array_equal(model.kneighbors(X[:200])[1], naive.nearest(naive.euclidean(X[:200], X), 25)[1])

@@ -82,15 +82,24 @@ def reordering_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract"})
 
 
-def subroutine(function: Function, *, forceinline: bool = False) -> Function:
+def subroutine(function: Function, **options: Any) -> Function:
     """A step that only kernels call. It may not allocate, and so pays for no reference counting."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "forceinline": forceinline}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    compiled = numba.njit(error_model="numpy", **options)(function)
+    # numba would compile it again for each constant that a caller passes.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda kinds, named: template(tuple(map(numba.types.unliteral, kinds)), named)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
     """A subroutine in a hot loop, which LLVM must merge into its caller."""
     return subroutine(function, forceinline=True)
+
+
+def pasted(function: Function) -> Function:
+    """A thin wrapper around large subroutines. Compiled alone, it would have them all optimised once more."""
+    return subroutine(function, inline="always")
 
 
 def variant(name: object) -> Callable[[Function], Function]:

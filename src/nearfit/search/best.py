@@ -10,7 +10,7 @@ import numpy as np
 
 from nearfit.runtime import progress
 from nearfit.runtime.arrays import Array, round_up, spans
-from nearfit.runtime.jit import inlined, kernel, subroutine
+from nearfit.runtime.jit import inlined, kernel, pasted, subroutine
 from nearfit.runtime.lanes import LANES, bit_count, load
 from nearfit.runtime.threads import thread_count, thread_map
 from nearfit.search.index import Neighbors
@@ -83,7 +83,7 @@ def trim(best: Best, slot: int) -> None:
         best.worst[slot] = distances[slot, kept - 1]
 
 
-@inlined
+@pasted
 def offer(best: Best, slot: int, distance: float, row: int) -> None:
     """Consider a row, at most once for each query."""
     worst = best.worst[slot]

@@ -23,7 +23,7 @@ def has_many_copies(X: Array) -> bool:
         return False
     # A random sample, because evenly spaced rows miss copies that are stored side by side.
     rows = np.unique(np.random.default_rng(0).integers(len(X), size=_SAMPLE_ROWS))
-    sample = np.ascontiguousarray(X[rows, :: -(-X.shape[1] // 256)])
+    sample = np.ascontiguousarray(X[rows, :: -(-X.shape[1] // 256)] + 0)
     repeats = len(rows) - len(set(sample.view(f"V{sample.strides[0]}").ravel().tolist()))
     return repeats >= min(len(rows) / 2, max(_HARMFUL_COPIES, _HARMFUL_COPIES * len(rows) ** 2 / (2 * len(X))))
 
@@ -60,6 +60,9 @@ def number_distinct(X: Array) -> Array:
     if X.dtype == object:
         seen: dict[object, int] = {}
         return np.fromiter((seen.setdefault(item, len(seen)) for item in X), np.int64, len(X))
+    sample = X[:: len(X) // _SAMPLE_ROWS + 1]
+    if np.signbit(sample[sample == 0]).any():
+        X = X + 0  # which turns -0.0 into 0.0
     word = next(f"i{size}" for size in (8, 4, 2, 1) if X.shape[1] * X.itemsize % size == 0)
     numbers = np.empty(len(X), np.int64)
     _number_rows(read_only(X).view(word), np.full(2 << len(X).bit_length(), -1, np.int32), numbers)

@@ -19,8 +19,8 @@ from nearfit.inputs.tables.layout import Row, find_layout, is_filled
 from nearfit.inputs.tables.numbers import AMBIGUOUS
 from nearfit.inputs.tables.options import (
     LINE,
-    MAX_LINE_BYTES,
     MAX_COLUMNS,
+    MAX_LINE_BYTES,
     ReadOptions,
     name_key,
     require_name,

@@ -17,7 +17,7 @@ from nearfit.search.dense.points import COSINE, HAMMING, MINKOWSKI, Points, poin
 from nearfit.search.dense.processor import choose_screen, forced_screen
 from nearfit.search.dense.products import BlasScreen, ByteScreen, Sift
 from nearfit.search.dense.shortlist import Search, conclude_all, new_search
-from nearfit.search.dense.space import Space, fit_space
+from nearfit.search.dense.space import Space, clusters_of, fit_space
 from nearfit.search.dense.tiles import TILE
 from nearfit.search.dense.tree import Tree, build_tree, find_leaves, walker
 from nearfit.search.index import Index, Neighbors, merge, stacked
@@ -32,7 +32,7 @@ _NS_PER_CELL = {
     "float32": 0.02,
     "direct": 0.12,
 }
-_NS_TO_PREPARE = 300_000
+_NS_TO_PREPARE = 600_000
 _NS_WORTH_THREADS = 300_000
 _NS_PER_CALL = 50_000_000
 _BATCH = 512
@@ -124,7 +124,7 @@ class DenseIndex(Index):
         reading = self.n_rows * (10 + 0.2 * self.width)
         if name in (GapScreen.name, BlasScreen.name):
             costs[name] += reading / min(n_queries, _BATCH)
-        costs[name] += (_NS_TO_PREPARE / 5) / n_queries
+        costs[name] += (_NS_TO_PREPARE / 10) / n_queries
         preparing = {"direct": 0.0, name: 0.0 if "_screen" in vars(self) else _NS_TO_PREPARE + reading}
         growing = 0.0 if "_tree" in vars(self) else _NS_TO_PREPARE + self.n_rows * (20 + 6 * self.width)
         if self._may_grow_tree and 2 * growing < expected * min(costs.values()):
@@ -200,8 +200,8 @@ class DenseIndex(Index):
                 n_queries, k, most, lambda batch, found: answer(batch, every_row, found.of(batch)), threaded=threaded
             )
 
-    def _screen_rows(self, search: Search, rows: slice, found: Neighbors) -> None:
-        screen, n_slots, seen = self._screen, len(search.asked), 0
+    def _screen_rows(self, search: Search, rows: slice, found: Neighbors, *, recentred: bool = False) -> None:
+        screen, n_slots, seen = GapScreen() if recentred else self._screen, len(search.asked), 0
         sift = screen.begin(search)
         rows_per_call = _NS_PER_CALL / 20 * self.n_rows / self._sweep_cost(screen.name) / n_slots
         parts = spans(rows.stop - rows.start, round_up(max(int(rows_per_call), 1024), TILE))
@@ -209,8 +209,19 @@ class DenseIndex(Index):
         for turn in np.argsort(np.arange(len(parts)) * 0.618034 % 1):
             sift(slice(rows.start + parts[turn].start, rows.start + parts[turn].stop))
             seen += parts[turn].stop - parts[turn].start
-            allowed = n_slots * (8 * search.best.k + 200 + _TOO_MANY_SURVIVORS * seen)
-            if search.confirmed[0] > allowed and screen.name != GapScreen.name:
-                screen = GapScreen()
+            if recentred or search.confirmed[0] <= n_slots * (8 * search.best.k + 200 + _TOO_MANY_SURVIVORS * seen):
+                continue
+            if screen.name == GapScreen.name and self.kind != HAMMING:
+                return self._screen_by_cluster(search, rows, found)
+            if screen.name != GapScreen.name:
+                screen, search.confirmed[0], seen = GapScreen(), 0, 0
                 sift = screen.begin(search)
         conclude_all(search, found)
+
+    def _screen_by_cluster(self, search: Search, rows: slice, found: Neighbors) -> None:
+        """Tight clusters far apart blur even in float32, so the queries in each start again with it as the centre."""
+        for slots, space in clusters_of(search.space, search.queries, search.asked):
+            own = Neighbors.empty(len(slots), search.best.k)
+            again = new_search(space, self.points, search.queries, search.asked[slots], search.best.k)
+            self._screen_rows(again, rows, own, recentred=True)
+            found.distances[slots], found.rows[slots] = own

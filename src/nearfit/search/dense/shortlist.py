@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearfit.runtime.arrays import Array, round_up
-from nearfit.runtime.jit import inlined, kernel, subroutine
+from nearfit.runtime.jit import inlined, kernel, pasted, subroutine
 from nearfit.runtime.lanes import (
     ALL_LANES,
     LANES,
@@ -101,7 +101,7 @@ def _shrink(shortlist: Shortlist, slot: int) -> bool:
     return bool(bound >= FAR / 2 or count > 3 * (capacity - _HEADROOM) // 4)
 
 
-@subroutine
+@pasted
 def _confirm(search: Search, slot: int, above: float, upto: float) -> None:
     """Compute exactly the listed rows whose lower bounds lie in (above, upto], and lower the limit to match."""
     space, points, shortlist, best = search.space, search.points, search.shortlist, search.best
@@ -129,22 +129,22 @@ def _confirm(search: Search, slot: int, above: float, upto: float) -> None:
 def settle(search: Search, slot: int) -> None:
     """Empty a slot's list into its best rows. The likeliest go first, since their distances rule others out."""
     shortlist = search.shortlist
-    count, k, likeliest = shortlist.counts[slot], shortlist.k, -np.inf
+    count, k, done = shortlist.counts[slot], shortlist.k, -np.inf
     widen_row(search.queries, search.asked[slot], search.query)
-    if count > k + k // 4 + 4:
-        likeliest = loose_rank(shortlist.lower, slot, count, k)
-        _confirm(search, slot, -np.inf, likeliest)
-    _confirm(search, slot, likeliest, shortlist.limits[slot])
+    upto = loose_rank(shortlist.lower, slot, count, k) if count > k + k // 4 + 4 else np.inf
+    while done < upto:
+        _confirm(search, slot, done, upto)
+        done, upto = upto, shortlist.limits[slot]
     shortlist.counts[slot], shortlist.due[slot] = 0, k
 
 
-@inlined
+@pasted
 def tighten(search: Search, slot: int) -> None:
     if _shrink(search.shortlist, slot):
         settle(search, slot)
 
 
-@inlined
+@pasted
 def conclude(search: Search, slot: int, found: Neighbors, line: int) -> None:
     """Write out a slot's answer and clear it for another query."""
     settle(search, slot)

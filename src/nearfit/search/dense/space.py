@@ -5,6 +5,7 @@ closer, so a lower bound on a clipped distance holds for the true one; upper bou
 """
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ ROUNDING = 2.0**-23
 # Minkowski powers are held between 2^-100 and 2^100.
 POWER_RANGE = 100.0
 _SAMPLE_ROWS = 65
+_FEWEST_IN_CLUSTER = 8
 
 
 class Space(NamedTuple):
@@ -99,6 +101,30 @@ def place_row(space: Space, points: Points, row: int, out: Array, at: int) -> tu
 def place_rows(space: Space, points: Points, rows: Array, out: Array, squares: Array) -> None:
     for line in range(len(rows)):
         squares[line] = place_row(space, points, rows[line], out, line * out.shape[1])[1]
+
+
+@kernel
+def _centre_on(points: Points, row: int, centre: Array) -> None:
+    for column in range(0, points.width, LANES):
+        store(centre, column, read_lanes(points, row, column) * row_factor(points, row))
+
+
+def clusters_of(space: Space, queries: Points, asked: Array) -> Iterator[tuple[Array, Space]]:
+    """Places in `asked` that lie far nearer each other than the centre, with a space centred there; then the rest."""
+    placed, squares = np.empty((len(asked), len(space.centre)), np.float32), np.empty(len(asked), np.float32)
+    place_rows(space, queries, asked, placed, squares)
+    waiting, lone = np.arange(len(asked)), []
+    while len(waiting):
+        near = np.square(placed[waiting] - placed[waiting[0]]).sum(axis=1) <= 1e-6 * squares[waiting[0]]
+        if near.sum() < min(_FEWEST_IN_CLUSTER, len(asked) / 8):
+            lone += waiting[near].tolist()
+        else:
+            centre = row_buffer(queries.width)
+            _centre_on(queries, asked[waiting[0]], centre)
+            yield waiting[near], space._replace(centre=centre)
+        waiting = waiting[~near]
+    if lone:
+        yield np.array(lone), space
 
 
 @inlined
