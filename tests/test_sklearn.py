@@ -35,6 +35,14 @@ def test_one_changed_import_gives_the_same_search():
     assert_allclose(*scores)
 
 
+def test_a_failed_fit_keeps_the_earlier_one():
+    model = nearfit.KNeighborsRegressor().fit(X, X[:, 0])
+    expected = model.predict(X)
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(np.full((9, 2), np.nan), np.ones(9))
+    assert_allclose(model.predict(X), expected)
+
+
 def test_a_sparse_precomputed_graph():
     steps = peers.KNeighborsTransformer(n_neighbors=5), nearfit.KNeighborsRegressor(metric="precomputed")
     assert_allclose(

@@ -8,10 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from nearfit.auto.blend import blend_weights
-from nearfit.auto.members import Linear, Vote, refitted, tuned_local
+from nearfit.auto.members import Linear, Local, Vote
 from nearfit.auto.source import WHOLE, Intake, Source
 from nearfit.auto.task import Task
-from nearfit.estimators.neighbors import LocalLinearRegressor
 from nearfit.estimators.neighbors_cv import candidate_metrics
 from nearfit.inputs.encoder import Encoded, encode
 from nearfit.inputs.media import MediaEncoder
@@ -25,10 +24,11 @@ from nearfit.tuning.neighbors import SAMPLE_ROWS
 # Members other than columns. The leading space keeps their names apart from any column's.
 TABLE, LOCAL, LINEAR = " table", " local", " linear"
 # Sparse features beyond this many, the least used, are left out of the linear model to keep it quick.
-_MOST_SPARSE_COLUMNS = 2500
+_MOST_SPARSE_COLUMNS = 2000
 _MOST_CURVED_COLUMNS = 1500
 _FEWEST_TO_CROSS_FIT, _ROWS_PER_WEIGHT = 20, 60
 _CROSS_FIT_PARTS = 3
+_MOST_LOCAL_CLASSES = 30
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Ensemble:
     feature_columns: list[str] = field(default_factory=list)
     feature_weights: dict[str, float] = field(default_factory=dict)
     votes: dict[str, Vote] = field(default_factory=dict)
-    local: LocalLinearRegressor | None = None
+    local: Local | None = None
     weights: Array = field(default_factory=lambda: np.ones(1))
 
     @classmethod
@@ -72,7 +72,7 @@ class Ensemble:
         }
 
     def linear_features(self, source: Source, blocks: dict[str, Any], targets: Array | None = None) -> Encoded:
-        parts, labels, columns = [], [], []
+        parts, labels, columns = [], list[str](), list[str]()
         if self.treatments:
             matrix, labels, columns = encode(self.treatments, source.frame, self.basis, targets)
             parts.append(matrix)
@@ -170,8 +170,8 @@ class Ensemble:
         weighted = X * weights
         self.votes[TABLE], of_vote, tuned = Vote.tuned(weighted, task, [Metric("manhattan", 1.0)], learned_scale=True)
         held_out = {TABLE: of_vote}
-        if not task.n_classes:
-            self.local, held_out[LOCAL] = tuned_local(weighted, task, tuned)
+        if task.n_classes <= _MOST_LOCAL_CLASSES:
+            self.local, held_out[LOCAL] = Local.tuned(weighted, task, tuned)
         if _FEWEST_TO_CROSS_FIT <= len(X) < min(SAMPLE_ROWS, _ROWS_PER_WEIGHT * X.shape[1]):
             self._cross_fit(X, task, held_out)
         return held_out
@@ -191,7 +191,7 @@ class Ensemble:
             if len(test):
                 held_out[TABLE][places] = self.votes[TABLE].refitted(rows, known).predict(queries)[own]
                 if self.local:
-                    held_out[LOCAL][places, 0] = refitted(self.local, rows, known.y).predict(queries)[own]
+                    held_out[LOCAL][places] = self.local.refitted(rows, known).predict(queries)[own]
 
     def refitted(self, intake: Intake, task: Task) -> "Ensemble":
         """The same choices, with the encoding and the members fitted again on other rows."""
@@ -208,7 +208,7 @@ class Ensemble:
         if TABLE in self.votes:
             views[TABLE], _, new.feature_columns = new.table_features(task.source, targets)
         new.votes = {name: vote.refitted(views[name], task) for name, vote in self.votes.items()}
-        new.local = self.local and refitted(self.local, views[TABLE], task.y)
+        new.local = self.local and self.local.refitted(views[TABLE], task)
         return new
 
     def member_names(self) -> list[str]:
@@ -222,7 +222,7 @@ class Ensemble:
 
     def _member_prediction(self, name: str, source: Source, blocks: dict[str, Any]) -> Array:
         member: Any = self.linear if name == LINEAR else self.local if name == LOCAL else self.votes[name]
-        return member.predict(self.view(name, source, blocks)).reshape(source.n_rows, -1)  # type: ignore[no-any-return]
+        return member.predict(self.view(name, source, blocks))  # type: ignore[no-any-return]
 
     @property
     def main_view(self) -> str | None:
@@ -234,7 +234,7 @@ class Ensemble:
         return "blend" if len(self.weights) > 1 else "linear" if self.linear else "knn"
 
     def predictions(self, source: Source, *, members: bool = True) -> dict[str, Array]:
-        """Probabilities or (n_rows, 1) numbers under `final_name` and, with `members`, from each one and the baseline."""
+        """Probabilities or (n_rows, 1) numbers, under `final_name`. `members` adds each one's and the baseline's."""
         blocks, weights = self.blocks(source), dict(zip(self.member_names(), self.weights, strict=True))
         needed = [name for name, weight in weights.items() if members or weight or not self.weights.any()]
         each = {name: self._member_prediction(name, source, blocks) for name in needed}

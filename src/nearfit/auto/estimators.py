@@ -246,7 +246,7 @@ class AutoClassifier(ClassifierMixin, AutoModel):
         return match_classes(label_targets(self, y, n_rows, many_outputs=False), self.classes_)
 
     def _labels(self, values: Array) -> Array:
-        return self.classes_[values]  # type: ignore[no-any-return]
+        return self.classes_[values]
 
     def predict_proba(self, X: Any) -> Array:
         """(n_rows, n_classes) probabilities in the order of `classes_`."""
@@ -257,7 +257,7 @@ class AutoClassifier(ClassifierMixin, AutoModel):
 
 
 class AutoRegressor(RegressorMixin, AutoModel):
-    __doc__ = f"A blend of neighbours, local linear fits and ridge, for raw tables, vectors, text and images.\n{AutoModel.__doc__}"
+    __doc__ = f"A blend of neighbours and ridge, with prediction intervals, for raw data.\n{AutoModel.__doc__}"
 
     def _learn_targets(self, y: Any, n_rows: int) -> tuple[Array, int]:
         values = self._known_targets(y, n_rows)
@@ -281,4 +281,5 @@ class AutoRegressor(RegressorMixin, AutoModel):
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Array:
         """(n_rows, 2) lower and upper bounds that hold the truth for about `level` of new rows."""
-        return self.predict(X)[:, None] + np.array([-1, 1]) * self.half_width(level)
+        reach = self.half_width(level)
+        return np.add.outer(self.predict(X), [-reach, reach])

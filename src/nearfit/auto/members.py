@@ -11,13 +11,14 @@ import numpy as np
 from nearfit.auto.task import Task
 from nearfit.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor, LocalLinearRegressor
 from nearfit.estimators.neighbors_cv import candidate_ks, candidate_weightings
-from nearfit.linear.design import Design
+from nearfit.linear.design import Design, dense
 from nearfit.linear.heldout import HeldOut
 from nearfit.linear.solve import solve
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.threads import thread_map
 from nearfit.search.metrics import Metric
 from nearfit.selection.curve import Selection
+from nearfit.selection.folds import sample_rows
 from nearfit.selection.losses import LEAST_PROBABILITY
 from nearfit.selection.softmax import fit_beta
 from nearfit.tuning.neighbors import Problem, Tuned, tune
@@ -31,6 +32,13 @@ _KS = np.array([1, 2, 3, 5, 7, 10, 15, 20, 30, 45, 70, 100])
 _KERNELS = ("distance", "tricube")
 _LOCAL_KS, _LOCAL_ALPHAS = (30, 100), (0.3, 3.0, 30.0)
 _LOCAL_TUNING_ROWS = 1000
+_ALPHA_TUNING_CELLS = 1 << 28
+
+
+def _alphas(X: Any) -> Array:
+    """A short grid that suits evenly scaled features, and stops before it would need the slow factorisation."""
+    sample = dense(X[:: X.shape[0] // 500 + 1]).astype(np.float64)
+    return float(X.shape[0] * sample.var(axis=0).mean() or 1) * np.geomspace(1e3, 3e-5, 24)
 
 
 def _means(X: Any) -> Array:
@@ -46,51 +54,39 @@ class Linear:
     beta: float | None  # the inverse temperature, for classes
     selection: Selection
 
-    @staticmethod
-    def _design(X: Any, task: Task) -> Design:
-        return Design(X, class_columns(task.y, task.n_classes) if task.n_classes else task.y[:, None], None, True)
-
     @classmethod
     def tuned(cls, X: Any, task: Task) -> tuple["Linear", Array]:
-        held_out = HeldOut(cls._design(X, task), None, task.folds)
-        selection = select_alpha(
-            held_out, "mse", leave_one_out=task.folds is None, only=task.scored if len(task.y) > 20_000 else None
-        )
+        design = Design(X, _columns(task), None, True)
+        held_out = HeldOut(design, None if task.settings.model == "linear" else _alphas(X), task.folds)
+        most = max(1000, _ALPHA_TUNING_CELLS // (design.width * design.Y.shape[1]))
+        only = None if len(task.y) <= min(most, 20_000) else task.scored[sample_rows(len(task.scored), most)]
+        selection = select_alpha(held_out, "mse", leave_one_out=task.folds is None, only=only)
         alpha = selection.pick(task.settings.rule)
         rows, Y, _, residuals = held_out_residuals(held_out, np.array([alpha]), task.scored)
-        scores, beta = np.empty((len(task.scored), Y.shape[1])), None
+        scores = np.empty((len(task.scored), Y.shape[1]))
         scores[np.searchsorted(task.scored, rows)] = Y - residuals[:, 0]
-        if task.n_classes:
-            each = class_scores(scores)
-            beta = fit_beta(each, each[np.arange(len(each)), task.y[task.scored]], np.ones(len(each)))
-        solution = held_out.solve(alpha)
+        solution, beta = held_out.solve(alpha), _temperature(scores, task)
         linear = cls(solution.coefficients, solution.intercepts, _means(X), alpha, beta, selection)
-        return linear, linear._finished(scores)
+        return linear, _calibrated(scores, beta)
 
     def refitted(self, X: Any, task: Task) -> "Linear":
-        solution = solve(self._design(X, task), self.alpha)
+        solution = solve(Design(X, _columns(task), None, True), self.alpha)
         return replace(self, coefficients=solution.coefficients, intercepts=solution.intercepts, means=_means(X))
 
-    def _finished(self, scores: Array) -> Array:
-        return scores if self.beta is None else self.beta * class_scores(scores)
-
-    def scores(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Array:
         # einsum, unlike BLAS, gives a row the same digits in a batch of any size.
         product = (
             X @ self.coefficients if hasattr(X, "toarray") else np.einsum("ij,kj->ik", X, self.coefficients.T.copy())
         )
-        return product + self.intercepts  # type: ignore[no-any-return]
-
-    def predict(self, X: Any) -> Array:
-        return self._finished(self.scores(X))
+        return _calibrated(product + self.intercepts, self.beta)
 
 
-def refitted(model: Any, X: Any, y: Array) -> Any:
+def _refitted(model: Any, X: Any, y: Array) -> Any:
     return type(model)(**model.get_params() | {"n_neighbors": min(model.n_neighbors, len(y))}).fit(X, y)
 
 
 def _logarithms(probabilities: Array) -> Array:
-    return np.log(np.maximum(probabilities, LEAST_PROBABILITY))  # type: ignore[no-any-return]
+    return np.log(np.maximum(probabilities, LEAST_PROBABILITY))
 
 
 @dataclass(frozen=True)
@@ -140,7 +136,7 @@ class Vote:
         return cls(model.fit(X, task.y), n_classes, tuned.selection), predictions, tuned
 
     def refitted(self, X: Any, task: Task) -> "Vote":
-        return replace(self, model=refitted(self.model, X, task.y))
+        return replace(self, model=_refitted(self.model, X, task.y))
 
     def predict(self, X: Any) -> Array:
         if not self.n_classes:
@@ -152,27 +148,53 @@ class Vote:
         return _logarithms(full)
 
 
-def tuned_local(X: Array, task: Task, tuned: Tuned) -> tuple[LocalLinearRegressor, Array]:
-    """A local linear model, tuned on the neighbourhoods that tuning the vote has already found."""
-    ks, weighting = sorted({min(k, int(tuned.selection.candidates[0])) for k in _LOCAL_KS}), Weighting("tricube", None)
-    batches = []
-    for piece in tuned.sample:
-        train = slice(None) if task.folds is None else task.folds[piece.fold][0]
-        fits = LocalFits(piece.polls[0].roll, X[train], task.y[train, None])
-        batches += [(fits, near, piece.of(near)[0]) for near in piece.near.batches(128)]
+def _columns(task: Task) -> Array:
+    """What the linear members regress onto."""
+    return class_columns(task.y, task.n_classes) if task.n_classes else task.y[:, None]
 
-    def predict(batch: tuple[LocalFits, Neighbourhood, Array], k: int, alphas: Any) -> Array:
-        return batch[0].predict(X[batch[2]], batch[1], k, weighting, alphas)[:, :, 0]
 
-    def losses(batch: tuple[LocalFits, Neighbourhood, Array]) -> Array:
-        return np.array([np.square(predict(batch, k, _LOCAL_ALPHAS) - task.y[batch[2], None]).sum(axis=0) for k in ks])
+def _temperature(scores: Array, task: Task) -> float | None:
+    if not task.n_classes:
+        return None
+    each = class_scores(scores)
+    return fit_beta(each, each[np.arange(len(each)), task.y[task.scored]], np.ones(len(each)))
 
-    totals = sum(thread_map(losses, batches[:: len(task.scored) // _LOCAL_TUNING_ROWS + 1]))
-    k, alpha = (
-        options[at]
-        for options, at in zip((ks, _LOCAL_ALPHAS), np.unravel_index(np.argmin(totals), np.shape(totals)), strict=True)
-    )
-    predictions = np.empty((len(task.scored), 1))
-    for batch, fitted in zip(batches, thread_map(lambda batch: predict(batch, k, [alpha]), batches), strict=True):
-        predictions[np.searchsorted(task.scored, batch[2])] = fitted
-    return LocalLinearRegressor(k, alpha=alpha, metric="manhattan").fit(X, task.y), predictions
+
+def _calibrated(scores: Array, beta: float | None) -> Array:
+    return scores if beta is None else beta * class_scores(scores)
+
+
+@dataclass(frozen=True)
+class Local:
+    model: LocalLinearRegressor
+    beta: float | None
+
+    @classmethod
+    def tuned(cls, X: Array, task: Task, tuned: Tuned) -> tuple["Local", Array]:
+        """Tuned on the neighbourhoods that tuning the vote has already found."""
+        ks, Y, batches = sorted({min(k, int(tuned.selection.candidates[0])) for k in _LOCAL_KS}), _columns(task), []
+        for piece in tuned.sample:
+            train = slice(None) if task.folds is None else task.folds[piece.fold][0]
+            fits = LocalFits(piece.polls[0].roll, X[train], Y[train])
+            batches += [(fits, near, piece.of(near)[0]) for near in piece.near.batches(128)]
+
+        def predict(batch: tuple[LocalFits, Neighbourhood, Array], k: int, alphas: Any) -> Array:
+            return batch[0].predict(X[batch[2]], batch[1], k, Weighting("tricube", None), alphas)
+
+        def losses(batch: tuple[LocalFits, Neighbourhood, Array]) -> Array:
+            errors = np.array([predict(batch, k, _LOCAL_ALPHAS) - Y[batch[2], None] for k in ks])
+            return np.einsum("kiat,kiat->ka", errors, errors)  # type: ignore[no-any-return]
+
+        totals = np.sum(thread_map(losses, batches[:: len(task.scored) // _LOCAL_TUNING_ROWS + 1]), axis=0)
+        best = divmod(int(totals.argmin()), len(_LOCAL_ALPHAS))
+        k, alpha, scores = ks[best[0]], _LOCAL_ALPHAS[best[1]], np.empty((len(task.scored), Y.shape[1]))
+        for batch, fitted in zip(batches, thread_map(lambda batch: predict(batch, k, [alpha]), batches), strict=True):
+            scores[np.searchsorted(task.scored, batch[2])] = fitted[:, 0]
+        local = cls(LocalLinearRegressor(k, alpha=alpha, metric="manhattan").fit(X, Y), _temperature(scores, task))
+        return local, _calibrated(scores, local.beta)
+
+    def refitted(self, X: Array, task: Task) -> "Local":
+        return replace(self, model=_refitted(self.model, X, _columns(task)))
+
+    def predict(self, X: Array | None) -> Array:
+        return _calibrated(self.model.predict(X), self.beta)

@@ -26,7 +26,8 @@ def _option(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
-Text, Texts = str | None, list[str] | None
+Text = str | None
+Texts = list[str] | None
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file from `nearfit fit --out`.")]
 Data = Annotated[
     list[str], typer.Argument(metavar="DATA...", help="Tables, arrays, images or folders; - is standard input.")

@@ -43,7 +43,7 @@ class Estimator(BaseEstimator):
         return "n_samples_fit_" in vars(self)
 
     def _forget(self) -> None:
-        """Drop an earlier fit, so that a failed one leaves no mixture of the two."""
+        """Drop an earlier fit, so that nothing of it outlives the next."""
         stored = stored_state(self)
         for name in list(vars(self)):
             if name not in stored or (name.endswith("_") and not name.startswith("__")):
@@ -85,17 +85,18 @@ class Estimator(BaseEstimator):
 
 
 def fitting(method: Method) -> Method:
-    """Wraps `fit`: checks the parameters, starts afresh and applies `n_jobs`."""
+    """Wraps `fit`: checks the parameters, applies `n_jobs`, and keeps the earlier fit if this one fails."""
 
     @wraps(method)
     def fit(self: Estimator, *arguments: Any, **options: Any) -> Any:
         self._validate_params()
+        earlier = dict(vars(self))
         self._forget()
         try:
             with using_threads(getattr(self, "n_jobs", None)):
                 return method(self, *arguments, **options)
         except BaseException:
-            self._forget()
+            self.__dict__ = earlier
             raise
 
     return cast(Method, fit)

@@ -134,7 +134,7 @@ class LinearRegression(LinearRegressor):
         """Confidence intervals as (n_terms, 2), or (n_targets, n_terms, 2). An intercept is the first term."""
         self._require_fitted()
         intervals = np.array([self._table(target).intervals(level) for target in range(np.size(self.residual_sd_))])
-        return intervals if self.coef_.ndim == 2 else intervals[0]  # type: ignore[no-any-return]
+        return intervals if self.coef_.ndim == 2 else intervals[0]
 
     def summary(self, level: float = 0.95) -> str:
         """A table of the coefficients with their standard errors, t and p values and confidence intervals."""

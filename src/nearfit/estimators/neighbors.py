@@ -157,7 +157,7 @@ class VotingClassifier(ClassifierMixin, VotingEstimator):
 
     @property
     def _classes(self) -> list[Array]:
-        return self.classes_ if self.outputs_2d_ else [self.classes_]  # type: ignore[return-value, list-item]
+        return self.classes_ if self.outputs_2d_ else [self.classes_]  # type: ignore[list-item]
 
     def _smoothings(self) -> list[Smoothing]:
         return [self._given_smoothing()] * len(self._classes)

@@ -26,7 +26,6 @@ from nearfit.voting.kernels import KERNELS
 from nearfit.voting.smoothing import Smoothing
 from nearfit.voting.vote import Weighting
 
-_DEFAULT_KERNELS = ("uniform", "distance")
 _CV_CONSTRAINTS = {"n_neighbors": "no_validation", "weights": "no_validation", "rule": [StrOptions(set(RULES))]}
 
 
@@ -52,7 +51,7 @@ def candidate_ks(n_neighbors: Any) -> Array:
 
 
 def candidate_weightings(weights: Any, bandwidth: float | None) -> list[Weighting]:
-    kernels = _listed(_DEFAULT_KERNELS if weights is None else weights)
+    kernels = _listed(weights)
     if not kernels or not all(callable(kernel) or kernel in KERNELS for kernel in kernels):
         raise ValueError(f"weights must list functions or names among {KERNELS}, not {weights!r}.")
     return [Weighting(kernel, bandwidth) for kernel in kernels]
@@ -61,9 +60,8 @@ def candidate_weightings(weights: Any, bandwidth: float | None) -> list[Weightin
 def candidate_metrics(metric: Any, p: float, params: dict[str, Any] | None, device: Any) -> list[Metric]:
     """One metric, or one for each listed DTW window."""
     windows = _listed(params["window"]) if metric == "dtw" and params and "window" in params else []
-    return [
-        Metric.parse(metric, p, own, device) for own in [{**(params or {}), "window": w} for w in windows] or [params]
-    ]
+    each = [{**(params or {}), "window": window} for window in windows] or [params or {}]
+    return [Metric.parse(metric, p, own, device) for own in each]
 
 
 class TunedVoting(VotingEstimator):
@@ -85,7 +83,9 @@ class TunedVoting(VotingEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose on held-out rows, then store them all. Rows of one group are never split across folds."""
         metrics = candidate_metrics(self.metric, self.p, self.metric_params, self.device)
-        weightings = candidate_weightings(self.weights, self.bandwidth)
+        # A smooth kernel costs more to score, and seldom changes a label.
+        default = ["uniform", "distance", *["tricube"] * (self.loss != "error")]
+        weightings = candidate_weightings(default if self.weights is None else self.weights, self.bandwidth)
         X, kept = self._read(X, y, sample_weight, metrics[0])
         n_rows, cv = count_rows(X), 5 if self.cv is None else self.cv
         folds = make_folds(cv, n_rows, classes=self._strata(n_rows, kept), groups=gathered(groups), y=gathered(y))
@@ -121,7 +121,7 @@ class KNeighborsClassifierCV(TunedVoting, VotingClassifier):
     Parameters
     ----------
     n_neighbors : candidate values of k. None adapts the grid to the number of rows.
-    weights : candidate kernels. None tries "uniform" and "distance".
+    weights : candidate kernels. None tries "uniform" and "distance", and "tricube" unless the loss is "error".
     cv : a number of folds, "loo", a scikit-learn splitter, or a list of (train, test) index pairs.
     loss : "error", "log_loss" or "brier".
     rule : "best" or "one_se".

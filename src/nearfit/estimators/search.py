@@ -39,7 +39,7 @@ def objects_in(X: Any, metric: Metric) -> Array:
     """The checked objects of a list, an array or a frame. A table of one column stands for that column."""
     if isinstance(X, (str, bytes, dict)) or hasattr(X, "is_multigraph") or not np.iterable(X):
         raise ValueError(f"Expected a list or a column of rows, but got one {type(X).__name__}. Put it in a list.")
-    X = X.to_numpy() if hasattr(X, "columns") else X
+    X = np.asarray(X) if hasattr(X, "columns") else X
     one_column = isinstance(X, np.ndarray) and X.shape[1:] == (1,) and (metric.name != "dtw" or X.dtype == object)
     objects = metric.objects(X[:, 0] if one_column else X)
     if not len(objects):

@@ -103,7 +103,7 @@ def _text_role(values: pl.Series) -> str:
 
 
 def roles_of(frame: pl.DataFrame) -> dict[str, str]:
-    """Each column is a "number", "date", "category", "text" or "image", or is "empty", "constant" or an "identifier"."""
+    """Each column's role: number, date, category, text or image; or else empty, constant or identifier."""
     roles = {}
     for place, values in enumerate(frame):
         if not values.count() or (not values.null_count() and values.min() == values.max()):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from nearfit.inputs.cache import FeatureCache
 from nearfit.inputs.media import MediaEncoder, items_of
@@ -72,7 +72,7 @@ def _attempt(step: Callable[[Any], Any], path: Any) -> Any:
         return step(path)
     except Exception as error:  # Decoders raise many kinds on damaged files.
         return getattr(error, "strerror", None) or (
-            "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error)
+            "it is not an image" if isinstance(error, UnidentifiedImageError) else str(error)
         )
 
 

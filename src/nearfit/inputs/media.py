@@ -60,8 +60,9 @@ def items_of(X: Any) -> list[Any]:
     """The items of a list, a series, or a table of one column."""
     if isinstance(X, str) or not np.iterable(X):
         raise ValueError("Expected a list or a column, but got a single item. Put it in a list.")
-    if getattr(X, "ndim", len(getattr(X, "shape", ()))) == 2:
-        if X.shape[1] != 1:
-            raise ValueError(f"Expected one column, but got {X.shape[1]}.")
-        X = np.asarray(X)[:, 0]
+    if len(getattr(X, "shape", ())) == 2:
+        cells = np.asarray(X)
+        if cells.shape[1] != 1:
+            raise ValueError(f"Expected one column, but got {cells.shape[1]}.")
+        return list(cells[:, 0])
     return list(X)

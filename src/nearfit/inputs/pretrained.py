@@ -40,8 +40,9 @@ class Network:
             self.prepare = preparer.from_pretrained(name, **options)
         except Exception as error:  # The hub's client raises its own kinds.
             raise ValueError(
-                f"Cannot load {name!r} as an encoder of {kind}s: {str(error).strip().splitlines()[0]} Check the name and the "
-                f"network connection, or give a local folder. {RECOMMENDED[kind]} is a good choice."
+                f"Cannot load {name!r} as an encoder of {kind}s: {str(error).strip().splitlines()[0]} "
+                f"Check the name and the network connection, or give a local folder. "
+                f"{RECOMMENDED[kind]} is a good choice."
             ) from None
         if revision not in (None, self.revision):
             raise ValueError(

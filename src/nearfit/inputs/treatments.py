@@ -51,7 +51,7 @@ class Numbers:
 
     @staticmethod
     def read(frame: pl.DataFrame, column: str, part: str | None) -> Array:
-        return (frame[column] if part is None else _DATE_PARTS[part](frame[column])).cast(pl.Float64).to_numpy()  # type: ignore[no-any-return]
+        return (frame[column] if part is None else _DATE_PARTS[part](frame[column])).cast(pl.Float64).to_numpy()
 
     @classmethod
     def learn(cls, frame: pl.DataFrame, column: str, part: str | None) -> "Numbers | None":
@@ -112,7 +112,7 @@ class Numbers:
 def _level_means(codes: Array, n_levels: int, targets: Array) -> Array:
     """Each level's mean target, shrunk towards the overall mean of 0. The last row is for unseen levels."""
     sums = np.column_stack([np.bincount(codes, column, n_levels + 1) for column in targets.T])
-    return sums / (np.bincount(codes, minlength=n_levels + 1) + _PRIOR_ROWS)[:, None]  # type: ignore[no-any-return]
+    return sums / (np.bincount(codes, minlength=n_levels + 1) + _PRIOR_ROWS)[:, None]
 
 
 @dataclass(frozen=True)

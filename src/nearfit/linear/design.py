@@ -86,8 +86,11 @@ class Design:
     def _own(self, rows: range | Array) -> tuple[Array, Array | None]:
         return self.Y[_as_index(rows)], None if self.weights is None else self.weights[_as_index(rows)]
 
-    def map(self, work: Callable[[Part], Result]) -> list[Result]:
-        """Run `work` on parts of the rows. The parts never depend on the thread count, so neither do sums."""
+    def map(self, work: Callable[[Part], Result], *, light: bool = False) -> list[Result]:
+        """Run `work` on parts of the rows. The parts never depend on the thread count, so neither do sums.
+
+        Unless the work is `light` on memory, each part may hold a square matrix, so wide data gets few.
+        """
         rows = range(len(self.Y)) if self.rows is None else self.rows
         if not len(rows):
             return []
@@ -98,9 +101,10 @@ class Design:
             numbers = [np.asarray(rows)[places] if self.rows is not None else places for places, _ in pieces]
             calls = [partial(_on_shard, work, *self._own(own), own) for own in numbers]
             return list(dask.compute(*(remote(call, block) for call, (_, block) in zip(calls, pieces, strict=True))))
-        # Each part may hold a square matrix, so wide data gets few.
         columns = self.width + self.Y.shape[1]
-        n_parts = max(1, min(_MOST_PARTS, len(rows) * columns // _CELLS_PER_PART, len(rows) // (16 * columns)))
+        n_parts = max(
+            1, min(_MOST_PARTS, len(rows) * columns // _CELLS_PER_PART, len(rows) // (256 if light else 16 * columns))
+        )
         n_parts = n_parts if n_parts == 1 else 1 << n_parts.bit_length() - 1
         parts = [
             Part(self.X, rows[some], *self._own(rows[some]), rows[some])

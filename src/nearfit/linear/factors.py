@@ -150,16 +150,24 @@ def ridge_inverse(centred: Centred, alpha: float) -> Inverse:
     return Inverse(root, path.coefficients(alphas)[:, 0], float(path.dof(alphas)[0]), np.inf)
 
 
-def spectrum(gram: Array, least_alpha: float, limit: float = GRAM_LIMIT) -> tuple[Array, Array] | None:
-    """A Gram matrix's singular values and vectors, or None if its rounding would show at the least alpha."""
+def spectrum(gram: Array, least_alpha: float | None, limit: float = GRAM_LIMIT) -> tuple[Array, Array] | None:
+    """A Gram matrix's singular values and vectors, or None if its rounding would show at the least alpha.
+
+    None for that stands for a grid that will end a little below the smallest singular value.
+    """
     values, vectors = linalg.eigh(gram, driver="evd", check_finite=False)
-    if (max(values[0], 0) + least_alpha) * limit < values[-1]:
-        return None
     real = values > 16 * EPSILON * values[-1]
+    if least_alpha is None:
+        # The diagonal shows a column whose units are so small that it would pass for a dependent one.
+        weakest = min(values[real].min(initial=np.inf), gram.diagonal()[gram.diagonal() > 0].min(initial=np.inf))
+    else:
+        weakest = max(values[0], 0) + least_alpha
+    if weakest * limit < values[-1]:
+        return None
     return np.sqrt(values[real][::-1]), vectors[:, real][:, ::-1]
 
 
-def path_from_gram(centred: Centred, least_alpha: float) -> RidgePath | None:
+def path_from_gram(centred: Centred, least_alpha: float | None) -> RidgePath | None:
     width = centred.width
     gram, across = centred.matrix[:width, :width], centred.matrix[:width, width:]
     if found := spectrum(gram, least_alpha):

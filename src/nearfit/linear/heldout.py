@@ -54,7 +54,7 @@ def _score_leaving_one_out(
         ratios[:, alphas == 0] = 1e-100 * (path.singular[-1] / path.singular[:, None]) ** 2
     given_back = ratios / (1 + ratios)
     returned = (given_back[:, :, None] * path.coordinates[:, None]).reshape(rank, len(alphas) * n_targets)
-    whitening, results, shaky = path.basis / path.singular, [], []
+    whitening, results, shaky = np.ascontiguousarray(path.basis / path.singular), [], []
     for block in part.blocks(width + returned.shape[1], 128):
         u = _centred_product(block, path.means[:width], whitening)
         residuals = (u @ returned).reshape(len(u), len(alphas), n_targets)
@@ -97,16 +97,14 @@ class HeldOut:
         design = self._design
         if design.is_wide:
             rows = RowProducts(design)
-            if found := rows.reduced(_least_default_alpha(rows.products) if least_alpha is None else least_alpha):
+            if found := rows.reduced(least_alpha):
                 self._design, path, duals = found
                 self._reduction = _Reduction(rows, duals)
                 return path
         else:
             self._gram = Summary.of(design, self._shift, gram=True)
-            if centred := self._gram.centred(design):
-                gram = centred.matrix[: design.width, : design.width]
-                if fast := path_from_gram(centred, _least_default_alpha(gram) if least_alpha is None else least_alpha):
-                    return fast
+            if (centred := self._gram.centred(design)) and (fast := path_from_gram(centred, least_alpha)):
+                return fast
         return path_from_triangle(triangle_of(design))
 
     @cached_property
@@ -158,14 +156,14 @@ class HeldOut:
         if self._folds is not None:
             paths = self._kept_paths if len(self._folds) <= _PATHS_KEPT else self._fold_paths(self._folds)
             scored = (
-                sampled(test).map(partial(_score_fold, path, alphas, score))
+                sampled(test).map(partial(_score_fold, path, alphas, score), light=True)
                 for path, (_, test) in zip(paths, self._folds, strict=True)
             )
             return [[result for part in parts for result in part] for parts in scored]
         weighted = n_rows if design.weights is None else np.count_nonzero(design.weights)
         facts = design.intercept, len(self.path.singular) + design.intercept >= n_rows == weighted
         parts = (design if only is None else design.subset(only)).map(
-            partial(_score_leaving_one_out, self.path, alphas, facts, score)
+            partial(_score_leaving_one_out, self.path, alphas, facts, score), light=True
         )
         results = [result for scores, _ in parts for result in scores]
         if shaky := [rows for _, some in parts for rows in some]:
@@ -197,12 +195,6 @@ class HeldOut:
         rows, alphas = self._reduction.rows, np.array([alpha])
         coefficients = self.coefficients(alphas)[:, 0]
         return Solution(coefficients, rows.y_means - rows.x_means @ coefficients, float(self.path.dof(alphas)[0]))
-
-
-def _least_default_alpha(gram: Array) -> float:
-    """A stand-in for the default grid's lower end, which the factorisation is needed to find."""
-    diagonal = gram.diagonal()
-    return float(diagonal[diagonal > 0].min(initial=np.inf)) * 1e-3
 
 
 def _default_alphas(path: RidgePath) -> Array:

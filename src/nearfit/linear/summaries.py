@@ -83,15 +83,13 @@ def _sparse_part_gram(shift: Array, part: Part) -> Array:
     across = shifted.T @ (rest * weights)
     gram = np.block([[(shifted.T @ (shifted * weights)).toarray(), across], [across.T, rest.T @ (rest * weights)]])
     order = np.r_[width, :width, width + 1 : len(gram)]
-    return gram[np.ix_(order, order)]
+    return np.asarray(gram[np.ix_(order, order)])
 
 
 def _triangle(rows: Array) -> Array:
-    if len(rows) <= rows.shape[1]:
-        return np.linalg.qr(rows, "r")
     # LAPACK's recursive panel factorisation is several times faster than its default on tall blocks.
-    factored = linalg.lapack.dgeqrt(min(32, rows.shape[1]), rows)[0]
-    return np.triu(factored[: rows.shape[1]])
+    factored = linalg.lapack.dgeqrt(min(32, *rows.shape), rows)[0]
+    return np.triu(np.asarray(factored[: rows.shape[1]]))
 
 
 def _part_triangle(shift: Array, part: Part) -> Array:

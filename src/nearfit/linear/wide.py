@@ -70,7 +70,7 @@ class RowProducts:
         dof -= self._filling / (self._filling + alpha) if self.design.intercept else 0
         return self._lift(root @ (root.T @ self._targets)), float(dof)
 
-    def reduced(self, least_alpha: float) -> "tuple[Design, RidgePath, Array] | None":
+    def reduced(self, least_alpha: float | None) -> "tuple[Design, RidgePath, Array] | None":
         """An equivalent design with fewer columns than rows, its path, and the duals of its columns."""
         if not self.accurate or not self._weights.all() or not (found := spectrum(self.products, least_alpha, _LIMIT)):
             return None

@@ -35,8 +35,8 @@ def findings(model: AutoModel) -> list[str]:
         varied = sum(np.log(frame[name].head(_SAMPLE_ROWS).n_unique()) for name in used) > np.log(100 * frame.height)
         if copies > 0.01 * frame.height and (varied or len(used) == 1) and not model._grouped:
             found.append(
-                f"{copies:,} rows ({copies / frame.height:.0%}) repeat another row's features. A held-out row can then be "
-                "predicted from its own copy. If new rows will not be copies, remove them or name a group column."
+                f"{copies:,} rows ({copies / frame.height:.0%}) repeat another row's features. A held-out row "
+                "can then be predicted from its own copy. If new rows will not be copies, remove or group them."
             )
     rows = np.random.default_rng(0).permutation(sample_rows(frame.height, _SAMPLE_ROWS))
     for name in used[:_MOST_COLUMNS] if len(rows) >= 30 else ():
@@ -45,11 +45,13 @@ def findings(model: AutoModel) -> list[str]:
             and _loss_left(frame[name][rows], model._y[rows], classes=hasattr(model, "classes_")) < _TOO_GOOD
         ):
             found.append(
-                f"The column {name!r} alone predicts the target almost perfectly. If it is not known until the target is, drop it."
+                f"The column {name!r} alone predicts the target almost perfectly. "
+                "If it is not known until the target is, drop it."
             )
     if (dates := [name for name in used if roles[name] == "date"]) and not model._grouped and model.cv is None:
         found.append(
-            f"Rows were held out at random, though {dates[0]!r} holds dates. Predicting the future is usually harder than that."
+            f"Rows were held out at random, though {dates[0]!r} holds dates. "
+            "Predicting the future is usually harder than that."
         )
     if model.estimate_.mean + model.estimate_.se >= model.estimate_.baseline:
         found.append("The model is not clearly better than the baseline.")

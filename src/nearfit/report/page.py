@@ -26,7 +26,7 @@ def _cells(model: AutoModel, frame: pl.DataFrame, row: int, columns: list[str]) 
     return [
         {
             "text": cell_text(value, 40 if role == "image" else 240),
-            "image": figures.thumbnail(value) if role == "image" else None,
+            "image": figures.thumbnail(str(value)) if role == "image" else None,
             "long": role == "text",
         }
         for role, value in values

@@ -30,7 +30,7 @@ def _colours(n_classes: int) -> Array:
         colormaps["tab10"](np.arange(n_classes))
         if n_classes <= 10
         else colormaps["turbo"](np.linspace(0, 1, n_classes))
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _draw_rows(ax: "Axes", model: Any, X: Any, y: Any) -> None:
@@ -40,7 +40,14 @@ def _draw_rows(ax: "Axes", model: Any, X: Any, y: Any) -> None:
         points, labels = np.asarray(X, np.float64), np.asarray(y)
         pairs = zip(model.classes_, _colours(len(model.classes_)), strict=True)
         dots = [
-            ax.scatter(*points[labels == label].T, s=16, color=colour, edgecolors="white", linewidths=0.5)
+            ax.scatter(
+                points[labels == label, 0],
+                points[labels == label, 1],
+                16,
+                color=colour,
+                edgecolors="white",
+                linewidths=0.5,
+            )
             for label, colour in pairs
         ]
         if len(dots) <= 10:

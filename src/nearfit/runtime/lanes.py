@@ -160,8 +160,9 @@ float_bits = _conversion("bitcast", types.int32)
 from_float_bits = _conversion("bitcast", types.float32)
 
 
-def _element(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: Any) -> Any:
-    """A pointer to `count` elements of an array, checked when numba checks bounds."""
+def _element(context: Any, builder: Any, kind: Any, arguments: Any, count: Any) -> Any:
+    """A pointer to `count` elements, from arguments that start (array, offset). Checked when numba checks bounds."""
+    array, offset = arguments[:2]
     fields = context.make_array(kind)(context, builder, array)
     if numba.config.BOUNDSCHECK:
         with builder.if_then(builder.icmp_signed(">", count, I64(0))):
@@ -172,7 +173,7 @@ def _element(context: Any, builder: Any, kind: Any, array: Any, offset: Any, cou
 
 def _loader(count: int) -> Callable[..., Any]:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source = _element(context, builder, signature.args[0], *arguments, I64(count))
+        source = _element(context, builder, signature.args[0], arguments, I64(count))
         vector = context.get_value_type(signature.return_type)
         return builder.load(builder.bitcast(source, vector.as_pointer()), align=1)
 
@@ -185,7 +186,7 @@ load, load_eight = _loader(LANES), _loader(8)
 @intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target = _element(context, builder, array, *arguments[:2], I64(vector.count))
+        target = _element(context, builder, array, arguments, I64(vector.count))
         builder.store(arguments[2], builder.bitcast(target, arguments[2].type.as_pointer()), align=1)
 
     return types.void(array, types.int64, vector), lower
@@ -198,7 +199,7 @@ def store_chosen(_: Any, array: Any, offset: Any, vector: Any, bits: Any) -> Any
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         values, flags = arguments[2], llvm.to_flags(builder, arguments[3], LANES)
         count, name = builder.ctpop(arguments[3]), llvm.suffix(values.type)
-        target = _element(context, builder, array, *arguments[:2], count)
+        target = _element(context, builder, array, arguments, count)
         if llvm.has_feature("avx512f"):
             # Compressing straight into memory is microcoded on some processors.
             packed = call(builder, f"llvm.x86.avx512.mask.compress.{name}", values.type, values, values, flags)

@@ -36,7 +36,7 @@ def _as_numbers(block: Any) -> Array:
 
 
 def _take(rows: Array, block: Array) -> Array:
-    return block[rows]  # type: ignore[no-any-return]
+    return block[rows]
 
 
 def delayed_blocks(X: Any) -> list[Any]:

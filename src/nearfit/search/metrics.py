@@ -76,7 +76,7 @@ def _library_distances(name: str, queries: Any, rows: Any) -> Array:
     points.require_finite(queries)
     if name not in ("braycurtis", "canberra"):
         queries, rows = queries != 0, rows != 0
-    distances = cdist(queries, rows, {"matching": "hamming", "sokalmichener": "rogerstanimoto"}.get(name, name))  # type: ignore[call-overload]
+    distances = cdist(queries, rows, {"matching": "hamming", "sokalmichener": "rogerstanimoto"}.get(name, name))
     # Two all-zero rows give 0/0, and are identical.
     return np.nan_to_num(distances, nan=0.0, posinf=np.inf)  # type: ignore[no-any-return]
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from nearfit.runtime.arrays import Array, read_only, round_up
-from nearfit.runtime.jit import inlined, kernel
+from nearfit.runtime.jit import inlined, kernel, subroutine
 from nearfit.runtime.lanes import ALL_LANES, LANES, load, lowest_bit, store
 from nearfit.search.best import Best, finish, in_batches, new_best, offer, trim
 from nearfit.search.dense.points import COSINE, EUCLIDEAN, HAMMING, MANHATTAN, Points, distance, invert_lengths
@@ -17,6 +17,7 @@ from nearfit.search.index import Index, Neighbors
 # Rows whose running sums fit in the processor's second-level cache together.
 _BLOCK_ROWS = 1 << 15
 _PAIRS_PER_CALL = 1 << 23
+_LARGEST_SIZE = 1e150
 
 
 class Compressed(NamedTuple):
@@ -55,7 +56,7 @@ def _row_lengths(cells: Compressed, kind: int, lengths: Array) -> None:
     origin = np.zeros(np.diff(cells.starts).max() + LANES)
     for row in range(len(lengths)):
         start, stop = cells.starts[row], cells.starts[row + 1]
-        own = Points(np.int64(cells.values.ctypes.data) + 8 * start, 0, 8, stop - start, origin[:0])  # type: ignore[arg-type]
+        own = Points(np.int64(cells.values.ctypes.data) + 8 * start, 0, 8, stop - start, origin[:0])
         lengths[row] = distance(own, 0, origin, 1.0, kind, 2.0)
 
 
@@ -88,22 +89,42 @@ def _add_overlaps(postings: Compressed, queries: Rows, query: int, kind: int, ov
                 overlaps[np.uint32(postings.places[posting])] += shared
 
 
+@subroutine
+def _kth_upper_bound(sizes: Array, own_size: float, overlaps: Array, margin: float, bounds: Best) -> float:
+    """From the running sums alone, so that few more than k rows need their exact distances."""
+    bounds.counts[0], bounds.worst[0] = 0, np.inf
+    for row in range(len(sizes) if own_size < _LARGEST_SIZE else 0):
+        offer(bounds, 0, (sizes[row] + own_size) * (1 + margin) - overlaps[row], row)
+    trim(bounds, 0)
+    return bounds.worst[0]  # type: ignore[no-any-return]
+
+
 @kernel
 def _sweep(
-    rows: Rows, start: int, stop: int, postings: Compressed, queries: Rows, first: int, metric: Any, best: Best
+    rows: Rows,
+    start: int,
+    stop: int,
+    postings: Compressed,
+    queries: Rows,
+    first: int,
+    metric: Any,
+    bounds: Best,
+    best: Best,
 ) -> None:
     kind, p, width, scale, longest = metric
     overlaps, pair = np.zeros(stop - start + LANES), np.zeros((2, longest + 2 * LANES))
-    shrink, screened = 1 - 1e-15 * (longest + 16), kind <= MANHATTAN
+    margin, screened = 1e-15 * (longest + 16), kind <= MANHATTAN
     for slot in range(len(best.counts)):
-        query, fresh = first + slot, 0
+        query, fresh, ceiling = first + slot, 0, np.inf
         if screened:
             _add_overlaps(postings, queries, query, kind, overlaps)
+            if start == 0:
+                ceiling = _kth_upper_bound(rows.sizes[:stop], queries.sizes[query], overlaps, margin, bounds)
         for at in range(0, stop - start, LANES):
             worst = best.worst[slot] * (1 + 1e-12) * scale
-            cut = 2 * worst if kind == COSINE else worst * worst if kind == EUCLIDEAN else worst
+            cut = min(ceiling, 2 * worst if kind == COSINE else worst * worst if kind == EUCLIDEAN else worst)
             shared = load(overlaps, at)
-            beyond = (load(rows.sizes, start + at) + queries.sizes[query]) * shrink - shared > cut + 1e-280
+            beyond = (load(rows.sizes, start + at) + queries.sizes[query]) * (1 - margin) - shared > cut + 1e-280
             left = (ALL_LANES >> max(0, at + LANES + start - stop)) & ~(beyond * screened)
             while left:
                 place = at + lowest_bit(left)
@@ -135,7 +156,8 @@ class SparseIndex(Index):
         sizes = np.zeros(round_up(len(lengths), LANES))
         with np.errstate(over="ignore"):
             # Holding a huge query's size down keeps the bound a lower one.
-            sizes[: len(lengths)] = np.minimum(lengths * factors, 1e150) ** (1 if self.kind == MANHATTAN else 2)
+            scaled = 1.0 if self.kind == COSINE else np.minimum(lengths * factors, _LARGEST_SIZE)
+        sizes[: len(lengths)] = scaled if self.kind == MANHATTAN else np.square(scaled)
         return Rows(cells, factors, sizes)
 
     @cached_property
@@ -156,7 +178,7 @@ class SparseIndex(Index):
         def answer(batch: slice, found: Neighbors) -> None:
             best = new_best(batch.stop - batch.start, k)
             for start, stop, postings in blocks:
-                _sweep(self._rows, start, stop, postings, queries, batch.start, metric, best)
+                _sweep(self._rows, start, stop, postings, queries, batch.start, metric, new_best(1, k), best)
             finish(best, found.of(batch))
 
         pairs = _PAIRS_PER_CALL // (1 if self.kind <= MANHATTAN else 1 + longest)

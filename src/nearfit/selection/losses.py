@@ -35,7 +35,7 @@ def probability_losses(loss: str, of_truth: Array, sum_of_squares: Array) -> Arr
 def class_losses(loss: str, probabilities: Array, codes: Array) -> Array:
     """One loss for each row of (n_rows, n_classes) probabilities. A code of -1 is a class never seen."""
     if loss == "error":
-        return np.not_equal(probabilities.argmax(axis=1), codes).astype(np.float64)
+        return np.where(probabilities.argmax(axis=1) == codes, 0.0, 1.0)
     of_truth = np.where(codes >= 0, probabilities[np.arange(len(codes)), codes], 0.0)
     return probability_losses(loss, of_truth, np.square(probabilities).sum(axis=1))
 
@@ -53,7 +53,7 @@ class Moments:
         weights = np.ones(len(values)) if weights is None else weights
         moments = cls(values.shape[1])
         if weights.sum() > 0:
-            moments.count, moments.weight = np.count_nonzero(weights), float(weights.sum())
+            moments.count, moments.weight = int(np.count_nonzero(weights)), float(weights.sum())
             moments._squared_weight = float(np.square(weights).sum())
             moments.mean = np.einsum("i,ij->j", weights, values) / moments.weight
             gaps = values - moments.mean

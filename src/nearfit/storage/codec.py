@@ -18,7 +18,7 @@ _HOMES = {
     "nearfit.auto.ensemble": "Ensemble",
     "nearfit.auto.estimate": "Record",
     "nearfit.auto.estimators": "AutoClassifier AutoRegressor",
-    "nearfit.auto.members": "Linear Vote",
+    "nearfit.auto.members": "Linear Local Vote",
     "nearfit.auto.scores": "Estimate Score",
     "nearfit.auto.source": "Intake",
     "nearfit.estimators.linear": "LinearRegression Ridge",
@@ -79,7 +79,8 @@ class Encoder:
             return {"object": [kind.__name__, self._state(value)]}
         if callable(value):
             raise ValueError(
-                "The model holds a Python function, and a model file stores no code, so that opening one is safe. Use a named metric and kernel, or pickle the model."
+                "The model holds a Python function, and a model file stores no code, "
+                "so that opening one is safe. Use a named metric and kernel, or pickle the model."
             )
         raise ValueError(f"A model file cannot hold a {kind.__name__}.")
 
@@ -92,7 +93,7 @@ class Encoder:
 
     def _state(self, value: Any) -> dict[str, Any]:
         state = {}
-        for name, item in (value._asdict() if isinstance(value, tuple) else stored_state(value)).items():
+        for name, item in (value._asdict() if hasattr(value, "_asdict") else stored_state(value)).items():
             try:
                 # A file does not tie a model to the hardware that fitted it.
                 state[name] = None if name == "device" else self(item)

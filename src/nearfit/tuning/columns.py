@@ -20,10 +20,10 @@ from nearfit.selection.folds import Fold, sample_rows
 _ANCHORS = 4000
 _NEIGHBORS = 64
 _CANDIDATES = 60_000
-_STEPS = 8
+_STEPS = 12
 # The neighbours found say little about weights far from those that found them.
-_STRIDE = 1.5
-_SHRINKAGE = 1.0
+_STRIDE = 2.0
+_SHRINKAGE = 0.4
 _CELLS_PER_TASK = 1 << 19
 
 # From softmax shares and the neighbours' and anchors' targets: the summed loss, and its slope in each logit.

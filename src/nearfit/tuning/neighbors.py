@@ -85,9 +85,8 @@ def tie_draws(seed: int | None, count: int) -> Array | None:
 def _held_out(problem: Problem, metric: Metric, k: int) -> Iterator[HeldOut]:
     n_rows, weights = len(problem.row_weights), problem.weights
     # Shuffled, so that the first rows to come are a fair sample to fit the smoothing on.
-    folds = problem.folds or [
-        (None, np.random.default_rng(0).permutation(n_rows if problem.scored is None else problem.scored))
-    ]
+    everyone = np.random.default_rng(0).permutation(n_rows if problem.scored is None else problem.scored)
+    folds: Sequence[tuple[Array | None, Array]] = problem.folds or [(None, everyone)]
     with progress.task("Choosing k", sum(len(test) for _, test in folds)) as advance:
         for fold, (train, test) in enumerate(folds):
             kept = slice(None) if train is None else train

@@ -27,12 +27,12 @@ def tricube(distance: ArrayLike, bandwidth: float = 1.0) -> Array:
 def gaussian(distance: ArrayLike, bandwidth: float = 1.0) -> Array:
     """The normal density with standard deviation `bandwidth`."""
     t = np.divide(distance, bandwidth)
-    return np.exp(-0.5 * t * t) / (math.sqrt(2 * math.pi) * bandwidth)  # type: ignore[no-any-return]
+    return np.exp(-0.5 * t * t) / (math.sqrt(2 * math.pi) * bandwidth)
 
 
 def exponential(distance: ArrayLike, bandwidth: float = 1.0) -> Array:
     """exp(-|distance| / bandwidth)."""
-    return np.exp(-np.abs(np.divide(distance, bandwidth)))  # type: ignore[no-any-return]
+    return np.exp(-np.abs(np.divide(distance, bandwidth)))
 
 
 _epanechnikov, _tricube, _gaussian, _exponential = map(inlined, (epanechnikov, tricube, gaussian, exponential))

@@ -24,7 +24,7 @@ class Tally(NamedTuple):
 
     @property
     def counts_over_k(self) -> Array:
-        return self.shares * (np.minimum(self.totals, _LARGEST_TOTAL) / self.k)[:, None]  # type: ignore[no-any-return]
+        return self.shares * (np.minimum(self.totals, _LARGEST_TOTAL) / self.k)[:, None]
 
     @property
     def n_unlisted(self) -> int:

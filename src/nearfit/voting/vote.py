@@ -192,9 +192,9 @@ class Poll:
         votes = Votes(
             np.full(shape, -1), np.empty(shape), np.empty((n_queries, len(ks), n_slots)), np.empty((n_queries, len(ks)))
         )
-        voters = _Voters(
-            *np.empty((3, width)), np.zeros(width + 1, np.uint64), np.empty(n_entries, np.uint32), np.empty(n_entries)
-        )
+        distances, masses, own_given = np.empty((3, width))
+        starts, slots = np.zeros(width + 1, np.uint64), np.empty(n_entries, np.uint32)
+        voters = _Voters(distances, masses, own_given, starts, slots, np.empty(n_entries))
         scratch = voters, np.zeros(self.n_columns, np.int32), np.empty(n_slots)
         rule = kind, float(weighting.bandwidth or 0)
         short = _tally(near, self._ballots, homes, own, np.array(ks, np.float64), rule, given, scratch, votes)

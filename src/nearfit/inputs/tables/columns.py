@@ -1,5 +1,6 @@
 """From columns of text to numbers, dates and text, learned once and then applied the same way."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
@@ -149,7 +150,7 @@ class Typist:
             if self.options.missing
             else []
         )
-        if codes or not abs(values.sum()) < float("inf"):
+        if codes or not math.isfinite(values.sum()):
             lost = (~values.is_finite() | values.is_in(codes)).fill_null(False)
             self.unread.setdefault(column.name, Counter()).update(
                 dict(values.filter(lost).cast(pl.String).str.strip_suffix(".0").value_counts().rows())
@@ -191,8 +192,8 @@ class Typist:
             self.orders[column.name] = order
         elif ambiguous is not None:
             raise ValueError(
-                f"{self._where(frame, ambiguous, column)} could be day/month or month/day, and no other date settles it. "
-                "Use --dates day-first or --dates month-first."
+                f"{self._where(frame, ambiguous, column)} could be day/month or month/day, and no other date "
+                "settles it. Use --dates day-first or --dates month-first."
             )
         return readings.in_order(order or "day-first")
 

@@ -17,7 +17,8 @@ _CLOCK = (
 )
 _PART = r"[0-9]{1,4}|\p{L}{3,9}"
 _DATE = (
-    rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?(?<a>{_PART})(?:st|nd|rd|th)?[-/., ]+(?<b>{_PART})(?:st|nd|rd|th)?"
+    rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
+    rf"(?<a>{_PART})(?:st|nd|rd|th)?[-/., ]+(?<b>{_PART})(?:st|nd|rd|th)?"
     rf"(?:[-/., ]+(?<c>[0-9]{{1,4}}))?(?:(?:t|,?\s+){_CLOCK})?$"
 )
 
@@ -46,11 +47,15 @@ def _moment(order: str) -> pl.Expr:
     a, b, c = map(_whole, "abc")
     year_first, short = pl.col("a").str.contains(r"^[0-9]{4}$"), pl.col("c").is_null()
     last = pl.when(short).then(pl.col("b")).otherwise(pl.col("c"))
-    late_year = pl.when(last.str.len_chars() == 4).then(pl.coalesce(c, b))
-    late_year = late_year.when((last.str.len_chars() == 2) & ~short).then(c + 1900 + 100 * (c < 69))
+    late_year = (
+        pl.when(last.str.len_chars() == 4)
+        .then(pl.coalesce(c, b))
+        .when((last.str.len_chars() == 2) & ~short)
+        .then(c + 1900 + 100 * (c < 69))
+    )
     month_first = _month_name("a").is_not_null() | (b.is_not_null() & pl.lit(order == "month-first"))
-    month = pl.when(~year_first & (month_first | short)).then(pl.coalesce(a, _month_name("a")))
-    month = month.otherwise(pl.coalesce(b, _month_name("b")))
+    month_is_a, month_is_b = (pl.coalesce(_whole(part), _month_name(part)) for part in "ab")
+    month = pl.when(~year_first & (month_first | short)).then(month_is_a).otherwise(month_is_b)
     day = pl.when(short).then(1).when(year_first).then(c).when(month_first).then(b).otherwise(a)
     year = pl.when(year_first).then(a).otherwise(late_year)
     text = pl.format("{}-{}-{}", pl.when(year.is_between(1500, 2400)).then(year), month, day)

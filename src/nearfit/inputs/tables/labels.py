@@ -43,7 +43,8 @@ def whole_number_task(values: Array) -> tuple[str, str]:
     task, other = ("classification", "regression") if few or numbered else ("regression", "classification")
     return (
         task,
-        f"The target is whole numbers with {len(distinct):,} distinct values, so this is {task}; --task {other} overrides.",
+        f"The target is whole numbers with {len(distinct):,} distinct values, "
+        f"so this is {task}; --task {other} overrides.",
     )
 
 
@@ -74,8 +75,8 @@ def read_target(written: pl.DataFrame, name: str, typist: Typist, task: str | No
         values = numbers.drop_nulls().to_numpy()
         if not missing and (code := suspected_code(numbers)):
             raise ValueError(
-                f"The target {name!r} holds {code[0]:g} {code[1]:,} times, far from its other values. If that stands for "
-                f"missing, use --missing {code[0]:g}; if it is a real value, use --missing none."
+                f"The target {name!r} holds {code[0]:g} {code[1]:,} times, far from its other values. If that "
+                f"stands for missing, use --missing {code[0]:g}; if it is a real value, use --missing none."
             )
         whole = bool((values == values.round()).all() and np.abs(values).max(initial=0) < 2**53)
         if task is None:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import polars as pl
 
 MISSING_MARKS = frozenset([
-    "", "-", "--", "---", "–", "—", ".", "..", "...", "?", "??", "na", "n/a", "n.a.", "n.a", "nan", "nat", "null", "none",
-    "nil", "missing", "unknown", "<na>", "\\n", "inf", "-inf", "+inf", "infinity", "-infinity",
+    "", "-", "--", "---", "–", "—", ".", "..", "...", "?", "??", "na", "n/a", "n.a.", "n.a", "nan", "nat", "null",
+    "none", "nil", "missing", "unknown", "<na>", "\\n", "inf", "-inf", "+inf", "infinity", "-infinity",
     "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!",
 ])  # fmt: skip
 _SPELLINGS = {
-    ".": r"^[-+]?(([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$",
+    ".": r"^[-+]?(([0-9]+|[1-9][0-9]{0,2}(,[0-9]{3})+|[1-9][0-9]?(,[0-9]{2})+,[0-9]{3})"
+    r"(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$",
     ",": r"^[-+]?(([0-9]+|[1-9][0-9]{0,2}(\.[0-9]{3})+)(,[0-9]+)?|,[0-9]+)([eE][-+]?[0-9]+)?$",
 }
 # Could be a thousand times larger, depending on which mark is the decimal one.

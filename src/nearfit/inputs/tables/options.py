@@ -57,5 +57,6 @@ def require_name(wanted: str, names: list[str], role: str = "column") -> str:
 def require_unpackable(unpacked: int, packed: int) -> None:
     if unpacked > min(MAX_UNPACKED_BYTES, max(ALWAYS_UNPACKED, MAX_COMPRESSION * packed)):
         raise ValueError(
-            f"The file unpacks to more than {MAX_COMPRESSION} times its size, or to over {MAX_UNPACKED_BYTES >> 30} GiB."
+            f"The file unpacks to more than {MAX_COMPRESSION} times its size, "
+            f"or to over {MAX_UNPACKED_BYTES >> 30} GiB."
         )

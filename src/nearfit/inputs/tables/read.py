@@ -138,5 +138,6 @@ def read_table(path: str | PathLike[str], **options: Any) -> pl.DataFrame:
 
     The options are `separator`, `encoding`, `decimal`, `dates`, `sheet`, and the lists `missing` and `categorical`.
     """
-    lists = {name: tuple(map(str, options[name])) for name in ("missing", "categorical") if name in options}
-    return load_table(fspath(path), ReadOptions(**options | lists)).frame
+    for name in options.keys() & {"missing", "categorical"}:
+        options[name] = tuple(map(str, [options[name]] if isinstance(options[name], str) else options[name]))
+    return load_table(fspath(path), ReadOptions(**options)).frame

@@ -26,7 +26,7 @@ def write_table(frames: Iterable[pl.DataFrame], path: str | None) -> None:
     with nullcontext(sys.stdout.buffer) if path in (None, "-") else atomic_write(str(path)) as file:
         if path and is_parquet(path):
             with tempfile.TemporaryDirectory() as folder:
-                parts = []
+                parts: list[Path] = []
                 for frame in frames:
                     parts.append(Path(folder, f"{len(parts)}.arrow"))
                     frame.write_ipc(parts[-1])

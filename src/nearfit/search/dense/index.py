@@ -54,7 +54,7 @@ class DenseIndex(Index):
     def __init__(self, X: Array, kind: int, p: float = 2.0, method: str | None = None, device: Any = None) -> None:
         require_finite(X)
         super().__init__(readable(X))
-        self.kind, self.p, self.width, self._method = kind, float(p), X.shape[1], method
+        self.kind, self.p, self.width, self._method = kind, float(p), int(X.shape[1]), method
         self._device = device
         self.points = points_of(self.data, kind)
         self._queries_seen = 0

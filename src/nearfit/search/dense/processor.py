@@ -16,7 +16,7 @@ _WIDEST_FOR_BYTES = 16384
 
 def _amx_allowed() -> bool:
     """Linux hands out the tile registers only on request, and may refuse."""
-    return sys.platform == "linux" and ctypes.CDLL(None).syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA) == 0
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA)
 
 
 @cache

@@ -7,7 +7,7 @@ true distance lies within e_q + e_x of ‖q̂ - x̂‖, which the product q̂·x
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Operands(NamedTuple):
 @inlined
 def _quantise(placed: Array, peak: float, levels: int, offset: int, codes: Array, at: int) -> tuple[float, ...]:
     """Round placed coordinates to integers within ±levels. Returns the scale, ‖x̂‖², e and the sum of codes."""
-    scale = np.float32(max(peak, 1 / CLIP) / levels)
+    scale: Any = np.float32(max(peak, 1 / CLIP) / levels)
     inverse = np.float32(1) / scale
     squares = errors = sums = filled(np.float32(0))
     for column in range(0, len(placed), LANES):
@@ -87,7 +87,7 @@ def _quantise(placed: Array, peak: float, levels: int, offset: int, codes: Array
     square, error = total(squares), total(errors)
     # The second term covers the roundings of placing and scaling, which are relative to the row's length.
     length = scale * (1.001 * math.sqrt(error) + 4 * ROUNDING * math.sqrt(square)) + 1 / CLIP
-    return float(scale), square * float(scale) * float(scale), length, float(total(sums))
+    return scale, square * scale * scale, length, total(sums)
 
 
 @kernel

@@ -39,7 +39,7 @@ def _damerau(queries: Array, rows: Array, worst: Array) -> Array:
 
 
 def _length_gap(shorter: Array, longer: Array) -> Array:
-    return np.subtract(longer, shorter)  # type: ignore[no-any-return]
+    return np.subtract(longer, shorter)
 
 
 def _relative_gap(shorter: Array, longer: Array) -> Array:
