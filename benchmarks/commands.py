@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +16,20 @@ import nearfit
 from accuracy import NUMBERS, split, standardised, tables
 from harness import DATA, header, race, race_header, row, timed, vectors, wanted
 
+# Started from a small process, because a child's peak memory begins at its parent's.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run([sys.executable, "-m", "nearfit", *sys.argv[1:]], check=True, capture_output=True)
+print(f"{time.perf_counter() - start:.2f}", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1000)
+"""
+
 
 def command(name, *arguments, **environment):
     """One row: a command's seconds and peak resident memory."""
     if wanted(name):
-        start, line = time.perf_counter(), [sys.executable, "-m", "nearfit", *map(str, arguments)]
-        child = subprocess.Popen(
-            line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=os.environ | environment
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0, name
-        row(name, time.perf_counter() - start, usage.ru_maxrss // 1000)
+        line = [sys.executable, "-c", LAUNCHER, *map(str, arguments)]
+        row(name, *subprocess.check_output(line, text=True, env=os.environ | environment).split())
 
 
 def write_table(path, n_rows):
@@ -159,6 +161,6 @@ def cluster():
     local = measure("two local threads", X)
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "n_workers": 2, "threads_per_worker": 1}
     with LocalCluster(**options) as workers, Client(workers):
-        shared = measure("two workers of one thread", da.from_array(X, (125_000, 128)).persist())
+        shared = measure("two workers of one thread", da.from_array(X, ("auto", -1)).persist())
     assert np.array_equal(local[2], shared[2])
     row("share of the local throughput", f"{local[0] / shared[0]:.0%}", f"{local[1] / shared[1]:.0%}")

@@ -119,6 +119,8 @@ def test_tiny_tables_and_rare_classes(n_rows):
     [
         (AutoClassifier(), X, ["a"] * 150, "one class"),
         (AutoRegressor(), X, [2] * 150, "2 in every row"),
+        (AutoRegressor(), X.assign(tags=[[1]] * 150), PRICES, "'tags' holds lists"),
+        (AutoRegressor(), pl.DataFrame({"tags": [[1]] * 150}), PRICES, "'tags' holds lists"),
         (AutoRegressor(), X[:3], [1, 2, 3], "at least 5 rows"),
         (AutoRegressor(), X[["id"]].assign(same=1), PRICES, "No column is left"),
     ],
@@ -126,6 +128,13 @@ def test_tiny_tables_and_rare_classes(n_rows):
 def test_nothing_to_learn(model, rows, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(rows, y)
+
+
+def test_a_tied_vote_still_goes_to_the_nearest_member():
+    model = AutoClassifier(model="knn", n_neighbors=[2], weights="uniform").fit(
+        np.arange(20.0)[:, None], list("ab") * 10
+    )
+    assert model.predict(np.array([[4.1], [4.9]])).tolist() == ["a", "b"]
 
 
 def test_a_class_with_no_votes_earns_no_top_five_credit():

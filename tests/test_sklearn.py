@@ -5,7 +5,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn import neighbors as peers
+from sklearn.metrics import DistanceMetric
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -41,6 +43,15 @@ def test_a_failed_fit_keeps_the_earlier_one():
     with pytest.raises(ValueError, match="NaN"):
         model.fit(np.full((9, 2), np.nan), np.ones(9))
     assert_allclose(model.predict(X), expected)
+
+
+def test_metric_objects_and_functions_of_sparse_rows():
+    expected = peers.NearestNeighbors(metric="manhattan").fit(X).kneighbors(X[:4])
+    for metric, rows in [
+        (DistanceMetric.get_metric("manhattan"), X),
+        (lambda a, b: abs((a - b).toarray()).sum(), sparse.csr_array(X)),
+    ]:
+        assert_allclose(nearfit.NearestNeighbors(metric=metric).fit(rows).kneighbors(rows[:4]), expected)
 
 
 def test_a_sparse_precomputed_graph():

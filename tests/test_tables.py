@@ -54,6 +54,9 @@ SAVED = {
     "titles": text(above=["Sales, 2020", "Exported:,2021-01-01", ""]),
     "padded title": text(";", above=["Report;;;;;;", ";;;;;;"]),
     "units": text(under_header=[",cm,pcs,,date,,EUR"]),
+    "units as signs": text(under_header=[",-,-,,,,$"]),
+    "units in cells": text(cell=only(float, lambda value: f"{value} mm")),
+    "full-width digits": text(cell=only(int, lambda value: str(value).replace("1", "１"))),
     "total": text(below=[TOTALS]),
     "unlabelled total": text(below=[TOTALS.removeprefix("Total")]),
     "footnotes": text(below=["", "Source: a survey", "* provisional, rounded"]),
@@ -155,7 +158,7 @@ def test_marks_for_missing_and_what_is_kept_as_written(folder):
         for cell, code, y in zip(
             ["n/a", "?", "#DIV/0!", *range(27)],
             ["007", "010"] * 15,
-            ["NA", "None", "Yes", "yes ", "Yes"] * 6,
+            ["NA", "None", "Yes", "yes. ", "Yes"] * 6,
             strict=True,
         )
     ]

@@ -111,6 +111,14 @@ def test_fitted_smoothing_beats_its_neighbours_and_rules_nothing_out(loss):
         assert log_loss(y[3000:], found) < log_loss(y[3000:], other.predict_proba(rows[3000:]))
 
 
+@pytest.mark.parametrize("bandwidth", [1e-3, 3e-3, 1e-300])
+@pytest.mark.filterwarnings("error")
+def test_smoothing_survives_vanishing_kernel_weights(bandwidth):
+    rows = np.random.default_rng(0).normal(size=(60, 4))
+    model = KNeighborsClassifierCV([5], weights="exponential", bandwidth=bandwidth, loss="log_loss").fit(rows, Y)
+    assert_allclose(model.predict_proba(rows).sum(axis=1), 1)
+
+
 def test_separable_classes_are_still_possible():
     rows = np.r_[np.arange(20.0), 100 + np.arange(20.0)][:, None]
     assert KNeighborsClassifierCV().fit(rows, rows[:, 0] > 50).predict_proba(rows).min() > 0

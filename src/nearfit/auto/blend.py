@@ -17,7 +17,7 @@ def blend_weights(predictions: Array, y: Array, n_classes: int) -> Array:
     different evidence reinforce each other.
     """
     n_members, equal = len(predictions), np.full(len(predictions), 1 / len(predictions))
-    if n_members == 1:
+    if n_members == 1 and not n_classes:
         return equal
     if not n_classes:
         errors = predictions[:, :, 0].T - y[:, None]
@@ -41,4 +41,5 @@ def blend_weights(predictions: Array, y: Array, n_classes: int) -> Array:
             y
         )
 
-    return minimize(objective, equal, jac=True, method="L-BFGS-B", bounds=[(0, None)] * n_members).x  # type: ignore[no-any-return]
+    bounds = [(0.01 * (n_members == 1), None)] * n_members
+    return np.asarray(minimize(objective, equal, jac=True, method="L-BFGS-B", bounds=bounds).x)

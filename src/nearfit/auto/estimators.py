@@ -17,7 +17,8 @@ from nearfit.auto.estimate import fit_and_estimate
 from nearfit.auto.scores import Estimate, row_losses
 from nearfit.auto.source import WHOLE, Intake, Source
 from nearfit.auto.task import Settings, Task
-from nearfit.estimators.base import Estimator, encode_labels, fitting, keep_arguments, label_targets, number_targets
+from nearfit.estimators.base import Estimator, fitting, keep_arguments
+from nearfit.estimators.targets import encode_labels, label_targets, number_targets
 from nearfit.inputs.encoder import describe
 from nearfit.inputs.tables.labels import match_classes
 from nearfit.runtime.arrays import Array, spans

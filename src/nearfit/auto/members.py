@@ -145,7 +145,10 @@ class Vote:
         # A class that a training fold lacks is as unlikely as the least likely one it has.
         full = np.repeat(probabilities.min(axis=1, keepdims=True) / 2, self.n_classes, axis=1)
         full[:, self.model.classes_] = probabilities
-        return _logarithms(full)
+        logarithms = _logarithms(full)
+        # The logarithm would round away the last-place lift that settles a tied vote.
+        logarithms[np.arange(len(full)), full.argmax(axis=1)] += 1e-9
+        return logarithms
 
 
 def _columns(task: Task) -> Array:

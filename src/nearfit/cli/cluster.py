@@ -8,9 +8,9 @@ import numpy as np
 
 from nearfit.auto.scores import Estimate
 from nearfit.cli.console import say
-from nearfit.estimators.base import encode_labels
 from nearfit.estimators.linear_cv import RidgeClassifierCV, RidgeCV
 from nearfit.estimators.neighbors_cv import KNeighborsClassifierCV, KNeighborsRegressorCV
+from nearfit.estimators.targets import encode_labels
 from nearfit.inputs.datasets import Origin
 from nearfit.inputs.tables.columns import Column, abridged
 from nearfit.inputs.tables.labels import whole_number_task

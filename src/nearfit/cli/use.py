@@ -12,7 +12,9 @@ from nearfit.auto.estimators import AutoModel
 from nearfit.auto.scores import Estimate
 from nearfit.cli.arguments import check_paths, read_options
 from nearfit.cli.console import say
-from nearfit.inputs.datasets import Origin, Rows, query_rows, unreadable_images
+from nearfit.inputs.datasets import Origin, query_rows
+from nearfit.inputs.folders import unreadable_images
+from nearfit.inputs.rows import Rows
 from nearfit.inputs.tables.columns import Column
 from nearfit.inputs.tables.options import LINE, ReadOptions
 from nearfit.inputs.tables.write import write_table

@@ -1,4 +1,4 @@
-"""What all estimators share: checking input, threads, Dask output, and state that is rebuilt and never stored."""
+"""What all estimators share: checking rows, threads, and state that is rebuilt and never stored."""
 
 from collections.abc import Callable
 from functools import cached_property, wraps
@@ -7,10 +7,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import validate_data
 
-from nearfit.runtime.arrays import Array
-from nearfit.runtime.shards import Shards, delayed_blocks, is_dask, remote
+from nearfit.estimators.dask_output import predict_on_dask
+from nearfit.runtime.shards import Shards, is_dask
 from nearfit.runtime.threads import using_threads
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -109,104 +109,6 @@ def predicting(method: Method) -> Method:
     def predict(self: Estimator, X: Any) -> Any:
         self._require_fitted()
         with using_threads(getattr(self, "n_jobs", None)):
-            return _predict_on_dask(self, method, X) if is_dask(X) else method(self, X)
+            return predict_on_dask(self, method, X) if is_dask(X) else method(self, X)
 
     return cast(Method, predict)
-
-
-def _predict_block(model: Any, name: str, template: Array, block: Array) -> Any:
-    return getattr(model, name)(block) if len(block) else template
-
-
-def _predict_on_dask(model: Any, method: Callable[..., Any], X: Any) -> Any:
-    import copy
-
-    import dask
-    import dask.array as da
-
-    if isinstance(getattr(model, "_X", None), Shards):
-        # The votes are counted here, from neighbour lists that the workers return.
-        result = method(model, X)
-        return [da.from_array(part) for part in result] if isinstance(result, list) else da.from_array(result)
-    validate_data(
-        model, X._meta if hasattr(X, "columns") else np.empty((0, X.shape[1])), reset=False, skip_check_array=True
-    )
-    model = copy.copy(model)
-    vars(model).pop("feature_names_in_", None)
-    template = method(model, np.ones((1, model.n_features_in_)))
-    if isinstance(template, list):
-        raise ValueError("Probabilities for several outputs do not form one Dask array. Use map_blocks.")
-    sent, empty, blocks = dask.delayed(model, pure=False), template[:0], []
-    sizes = [np.nan] * X.npartitions if hasattr(X, "columns") else X.chunks[0]
-    for block, size in zip(delayed_blocks(X), sizes, strict=True):
-        predicted = remote(_predict_block, sent, method.__name__, empty, block)
-        blocks.append(da.from_delayed(predicted, (size, *empty.shape[1:]), empty.dtype))
-    return da.concatenate(blocks)
-
-
-def gathered(values: Any) -> Any:
-    return values.compute() if is_dask(values) else values
-
-
-def _require_targets(estimator: Any, y: Any) -> Any:
-    if y is None:
-        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
-    return gathered(y)
-
-
-def _require_length(values: Array, n_rows: int) -> Array:
-    if len(values) != n_rows:
-        raise ValueError(f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(values)}]")
-    return values
-
-
-def number_targets(estimator: Any, y: Any, n_rows: int) -> Array:
-    """float64 targets of shape (n_rows,) or (n_rows, n_outputs)."""
-    y = _require_targets(estimator, y)
-    if not (type(y) is np.ndarray and y.dtype == np.float64 and y.ndim in (1, 2) and y.size and np.isfinite(y).all()):
-        y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-    return _require_length(y, n_rows)
-
-
-def label_targets(estimator: Any, y: Any, n_rows: int, *, many_outputs: bool) -> Array:
-    """Labels of any type, of shape (n_rows,) or (n_rows, n_outputs)."""
-    y = _require_targets(estimator, y)
-    labels = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
-    if labels.dtype.kind == "U" and isinstance(y, list) and labels.ndim == 1 and not all(isinstance(v, str) for v in y):
-        labels = np.array(y, object)  # NumPy would turn 1 into "1" beside other strings.
-    if labels.ndim != 1 and not (many_outputs and labels.ndim == 2 and labels.shape[1] > 1):
-        labels = column_or_1d(labels, warn=True)
-    if labels.dtype.kind in "fc":
-        check_array(labels, ensure_2d=False, input_name="y")
-        if (labels != labels.round()).any():
-            raise ValueError("Unknown label type: continuous. Use a regressor for fractional targets.")
-    return _require_length(labels, n_rows)
-
-
-def encode_labels(labels: Array) -> tuple[Array, Array]:
-    """The sorted classes, and each label's place among them."""
-    if labels.dtype != object:
-        return np.unique(labels, return_inverse=True)
-    distinct = list(dict.fromkeys(labels.tolist()))
-    if any(v is None or type(v).__name__ in ("NAType", "NaTType") or v != v for v in distinct):
-        raise ValueError("Input y contains NaN or None. Leave out the rows that have no label.")
-    try:
-        distinct.sort()
-    except TypeError:
-        distinct.sort(key=lambda label: (type(label).__name__, repr(label)))
-    places = {label: place for place, label in enumerate(distinct)}
-    return np.fromiter(distinct, object), np.fromiter(map(places.__getitem__, labels.tolist()), np.int64, len(labels))
-
-
-def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    if sample_weight is None:
-        return None
-    weights = np.array(gathered(sample_weight), np.float64)
-    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}: one weight for each row.")
-    if not (np.isfinite(weights).all() and weights.min() >= 0):
-        raise ValueError("Sample weights must be finite and not negative.")
-    if not weights.any():
-        raise ValueError("Sample weights are all zero; at least one must be a non-zero number.")
-    return weights

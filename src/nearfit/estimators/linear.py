@@ -1,5 +1,6 @@
 """Least squares and ridge at a given penalty."""
 
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -7,11 +8,13 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils._param_validation import Interval
 
-from nearfit.estimators.base import Estimator, fitting, keep_arguments, number_targets, predicting, row_weights
+from nearfit.estimators.base import Estimator, fitting, keep_arguments, predicting
+from nearfit.estimators.targets import number_targets, row_weights
 from nearfit.linear.design import Design
 from nearfit.linear.inference import Coefficients
 from nearfit.linear.solve import Solution, solve, solve_positive
 from nearfit.runtime.arrays import Array, spans
+from nearfit.runtime.shards import Shards
 
 _CELLS_AT_ONCE = 1 << 20
 _SHARED_CONSTRAINTS: dict[str, Any] = {
@@ -19,6 +22,17 @@ _SHARED_CONSTRAINTS: dict[str, Any] = {
     "positive": ["boolean"],
     "n_jobs": [Integral, None],
 }
+
+
+def linear_scores(coefficients: Array, intercepts: Any, X: Any) -> Array:
+    # In blocks, so that narrower types are never widened all at once.
+    size = X.shape[0] if hasattr(X, "toarray") or X.dtype == np.float64 else _CELLS_AT_ONCE // X.shape[1]
+    with np.errstate(invalid="ignore", over="ignore"):
+        scores: Array = np.concatenate([X[rows] @ coefficients.T for rows in spans(X.shape[0], size)]) + intercepts
+    # Some BLAS builds skip zero coefficients, and so would hide a NaN.
+    if not (np.isfinite(scores).all() and coefficients.all()):
+        Design(X, np.empty((X.shape[0], 0)), None, False).require_finite()
+    return scores
 
 
 class LinearModel(Estimator):
@@ -37,15 +51,8 @@ class LinearModel(Estimator):
         self.n_samples_fit_ = n_rows
 
     def _scores(self, X: Any) -> Array:
-        X = self._matrix(X, reset=False)
-        # In blocks, so that narrower types are never widened all at once.
-        size = X.shape[0] if hasattr(X, "toarray") or X.dtype == np.float64 else _CELLS_AT_ONCE // X.shape[1]
-        with np.errstate(invalid="ignore", over="ignore"):
-            scores = np.concatenate([X[rows] @ self.coef_.T for rows in spans(X.shape[0], size)]) + self.intercept_
-        # Some BLAS builds skip zero coefficients, and so would hide a NaN.
-        if not (np.isfinite(scores).all() and self.coef_.all()):
-            Design(X, np.empty((X.shape[0], 0)), None, False).require_finite()
-        return scores  # type: ignore[no-any-return]
+        X, score = self._matrix(X, reset=False), partial(linear_scores, self.coef_, self.intercept_)
+        return X.gather(score) if isinstance(X, Shards) else score(X)
 
     def _check_state(self) -> None:
         super()._check_state()

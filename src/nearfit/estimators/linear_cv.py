@@ -8,16 +8,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 
-from nearfit.estimators.base import (
-    encode_labels,
-    fitting,
-    gathered,
-    keep_arguments,
-    label_targets,
-    predicting,
-    row_weights,
-)
+from nearfit.estimators.base import fitting, keep_arguments, predicting
 from nearfit.estimators.linear import LinearModel, LinearRegressor, checked_alphas
+from nearfit.estimators.targets import encode_labels, gathered, label_targets, row_weights
 from nearfit.linear.design import Design
 from nearfit.linear.heldout import HeldOut
 from nearfit.linear.solve import Solution

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
-from nearfit.estimators.base import fitting, gathered, keep_arguments
-from nearfit.estimators.neighbors import (
+from nearfit.estimators.base import fitting, keep_arguments
+from nearfit.estimators.targets import gathered
+from nearfit.estimators.voting import (
     CLASSIFIER_CONSTRAINTS,
     VOTE_CONSTRAINTS,
     VotingClassifier,

@@ -191,16 +191,17 @@ class NearestNeighbors(SearchEstimator):
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """Object arrays of the distances and row numbers within `radius` of each query, always sorted."""
+        """Object arrays of the distances and row numbers within `radius` of each query, in row order."""
         self._require_fitted()
         with using_threads(self.n_jobs):
             queries = self._X if X is None else self._rows(X, self._metric, reset=False)
             own = np.arange(self.n_samples_fit_) if X is None else None
-            distances, rows = within_radius(self._index, queries, self.radius if radius is None else radius, own)
+            radius = self.radius if radius is None else radius
+            distances, rows = within_radius(self._index, queries, radius, own, by_distance=sort_results)
         return (distances, rows) if return_distance else rows
 
     def radius_neighbors_graph(
         self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
     ) -> Any:
-        distances, rows = self.radius_neighbors(X, radius)
+        distances, rows = self.radius_neighbors(X, radius, sort_results=sort_results)
         return self._graph(np.concatenate(distances), np.concatenate(rows), np.cumsum([0, *map(len, rows)]), mode)

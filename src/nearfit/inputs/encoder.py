@@ -6,13 +6,16 @@ import numpy as np
 import polars as pl
 from sklearn.base import TransformerMixin
 
-from nearfit.estimators.base import Estimator, encode_labels
+from nearfit.estimators.base import Estimator
+from nearfit.estimators.targets import encode_labels
 from nearfit.inputs.frames import as_frame, roles_of, typed
-from nearfit.inputs.treatments import Categories, Treatment, learn_treatments
+from nearfit.inputs.tables.labels import whole_number_task
+from nearfit.inputs.treatments import Treatment, learn_treatments
 from nearfit.runtime.arrays import Array, spans
 from nearfit.runtime.threads import thread_map
 
-_ROWS_AT_ONCE = 1 << 16
+_ROWS_WORTH_THREADS = 5000
+_CELLS_AT_ONCE = 1 << 18
 
 
 class Encoded(NamedTuple):
@@ -33,31 +36,23 @@ def standard_targets(y: Array, n_classes: int) -> Array:
 
 def encode(treatments: list[Treatment], frame: pl.DataFrame, purpose: str, targets: Array | None = None) -> Encoded:
     """`purpose` is "distance", "plain", "straight" or "curved". `targets` marks the rows as the training ones."""
-    listed = [treatment.features(frame.head(1), purpose) for treatment in treatments]
-    starts = np.cumsum([0, *map(len, listed)])
-    matrix = np.empty((frame.height, starts[-1]), np.float64 if purpose in ("plain", "straight") else np.float32)
+    kind = np.float64 if purpose in ("plain", "straight") else np.float32
 
-    def fill(task: tuple[int, slice]) -> None:
-        place, rows = task
-        treatment = treatments[place]
-        own = (
-            treatment.features(frame[rows], purpose, targets)
-            if isinstance(treatment, Categories)
-            else treatment.features(frame[rows], purpose)
-        )
-        if own:
-            matrix[rows, starts[place] : starts[place + 1]] = np.array(
-                [feature.values for feature in own], matrix.dtype
-            ).T
+    def encoded(treatment: Treatment) -> tuple[list[str], Array]:
+        features = treatment.features(frame[treatment.column], purpose, targets)
+        values = np.array([feature.values for feature in features], kind).reshape(-1, frame.height)
+        return [feature.label for feature in features], values
 
-    tasks = [
-        (place, rows)
-        for place, treatment in enumerate(treatments)
-        for rows in spans(frame.height, frame.height if isinstance(treatment, Categories) else _ROWS_AT_ONCE)
-    ]
-    list(map(fill, tasks)) if frame.height < 5000 else thread_map(fill, tasks)
-    columns = [treatment.column for treatment, own in zip(treatments, listed, strict=True) for _ in own]
-    return Encoded(matrix, [feature.label for own in listed for feature in own], columns)
+    parts = list(map(encoded, treatments)) if frame.height < _ROWS_WORTH_THREADS else thread_map(encoded, treatments)
+    labels = [label for own, _ in parts for label in own]
+    matrix = np.empty((frame.height, len(labels)), kind)
+    if labels:
+        # Transposed a block at a time, which stays in the cache.
+        blocks = spans(frame.height, _CELLS_AT_ONCE // len(labels))
+        thread_map(lambda rows: np.copyto(matrix[rows], np.vstack([values[:, rows] for _, values in parts]).T), blocks)
+    return Encoded(
+        matrix, labels, [own.column for own, (names, _) in zip(treatments, parts, strict=True) for _ in names]
+    )
 
 
 def describe(treatments: list[Treatment], roles: dict[str, str]) -> dict[str, str]:
@@ -87,11 +82,9 @@ class TableEncoder(TransformerMixin, Estimator):
         roles, targets = roles_of(frame), None
         if y is not None:
             y = np.asarray(y)
-            classes, codes = encode_labels(y) if y.dtype.kind != "f" else ((), y)
-            targets = standard_targets(
-                y if y.dtype.kind in "iu" and len(classes) > 20 else codes,
-                len(classes) * (y.dtype.kind not in "iu" or len(classes) <= 20),
-            )
+            whole = y.dtype.kind in "iu" and whole_number_task(y)[0] == "regression"
+            classes, codes = ((), y) if y.dtype.kind == "f" or whole else encode_labels(y)
+            targets = standard_targets(codes, len(classes))
         self._treatments = learn_treatments(frame, roles, targets)
         self.treatments_, self.n_samples_fit_ = describe(self._treatments, roles), frame.height
         matrix, self._labels, _ = encode(self._treatments, frame, "distance", targets)

@@ -15,6 +15,7 @@ from nearfit.inputs.tables.options import LINE, ReadOptions, find_name, require_
 ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|key)|index|idx|row.?(names?|num(ber)?|no)?|no\.?|#|unnamed: ?\d+)|.*[a-z]I[dD]"
 )
+_LISTS = "The column {!r} holds lists or other objects. Spread them over columns, or drop it."
 FEATURE_ROLES = ("number", "date", "category")
 
 
@@ -27,6 +28,8 @@ def _series(name: str, values: Any) -> pl.Series:
         if array.dtype.kind in "mM":
             array = array.astype(f"{array.dtype.kind}8[us]")
         return pl.Series(name, array.astype(np.float32) if array.dtype == np.float16 else array)
+    if any(isinstance(cell, (list, np.ndarray)) for cell in array[:100]):
+        raise ValueError(_LISTS.format(name))
     absent = ("NoneType", "NAType", "NaTType")
     cells = [None if type(cell).__name__ in absent or cell != cell else str(cell) for cell in array.tolist()]
     return pl.Series(name, cells, pl.Categorical if str(values.dtype) == "category" else pl.String)
@@ -67,6 +70,8 @@ def typed(frame: pl.DataFrame, columns: list[Column] | None = None) -> tuple[pl.
         if len(absent := [column.name for column in columns if find_name(column.name, names) is None]) > 1:
             raise ValueError(f"The model needs columns that the table lacks: {abridged(list(map(repr, absent)))}.")
         frame = pl.DataFrame([frame[require_name(column.name, names)].alias(column.name) for column in columns])
+    if nested := [name for name, kind in frame.schema.items() if kind.is_nested() or kind in (pl.Object, pl.Binary)]:
+        raise ValueError(_LISTS.format(nested[0]))
     typist, frame = Typist(ReadOptions(), unit="Row"), frame.with_row_index(LINE)
     columns = typist.learn(frame) if columns is None else columns
     return typist.apply(frame, columns).drop(LINE), list(map(typist.styled, columns))

@@ -50,12 +50,12 @@ class Numbers:
     n_bends: int
 
     @staticmethod
-    def read(frame: pl.DataFrame, column: str, part: str | None) -> Array:
-        return (frame[column] if part is None else _DATE_PARTS[part](frame[column])).cast(pl.Float64).to_numpy()
+    def read(cells: pl.Series, part: str | None) -> Array:
+        return (cells if part is None else _DATE_PARTS[part](cells)).cast(pl.Float64).to_numpy()
 
     @classmethod
     def learn(cls, frame: pl.DataFrame, column: str, part: str | None) -> "Numbers | None":
-        values = cls.read(frame, column, part)
+        values = cls.read(frame[column], part)
         known = np.sort(values[~np.isnan(values)])
         if not len(known) or (known[0] == known[-1] and (part or len(known) == len(values))):
             return None
@@ -90,8 +90,8 @@ class Numbers:
             return self.part or "date, as days"
         return "number" + ", skewed, so also ranked" * self.skewed + ", gaps flagged" * self.has_gaps
 
-    def features(self, frame: pl.DataFrame, purpose: str) -> list[Feature]:
-        values, name = self.read(frame, self.column, self.part), self.label
+    def features(self, cells: pl.Series, purpose: str, targets: Array | None) -> list[Feature]:
+        values, name = self.read(cells, self.part), self.label
         gaps = np.isnan(values)
         values = np.where(gaps, self.centre, values)
         scaled = np.clip((values - self.centre) / self.scale, -1e30, 1e30)
@@ -138,7 +138,7 @@ class Categories:
         plain = cls(column, levels.to_list(), keep_case, int((counts > 1).sum()), np.empty((len(levels) + 1, 0)))
         if targets is None or len(levels) < 3:
             return plain
-        means = _level_means(plain.codes(frame), len(levels), targets[:, :_MOST_MEANS])
+        means = _level_means(plain.codes(frame[column]), len(levels), targets[:, :_MOST_MEANS])
         return cls(column, plain.levels, keep_case, plain.n_repeated, means)
 
     @staticmethod
@@ -146,16 +146,16 @@ class Categories:
         distinct = cells.drop_nulls().unique()
         return cells.replace(distinct, category_keys(distinct, keep_case=keep_case)).fill_null("")
 
-    def codes(self, frame: pl.DataFrame) -> Array:
-        keys, n_levels = self._keys(frame[self.column], self.keep_case), len(self.levels)
+    def codes(self, cells: pl.Series) -> Array:
+        keys, n_levels = self._keys(cells, self.keep_case), len(self.levels)
         return keys.replace_strict(self.levels, pl.int_range(n_levels, eager=True), default=n_levels).to_numpy()
 
     def describe(self) -> str:
         return f"category, {len(self.levels):,} levels" + ", also by their mean target" * bool(self.means.size)
 
-    def features(self, frame: pl.DataFrame, purpose: str, targets: Array | None = None) -> list[Feature]:
+    def features(self, cells: pl.Series, purpose: str, targets: Array | None) -> list[Feature]:
         """With `targets` these are the training rows, and where levels are thin none sees its own target."""
-        codes, n_levels = self.codes(frame), len(self.levels)
+        codes, n_levels = self.codes(cells), len(self.levels)
         if n_levels == 2:  # An unseen level lies halfway.
             return [Feature(f"{self.column} = {self.levels[1] or '(empty)'}", np.array([0, 1, 0.5])[codes])]
         n_listed = min(self.n_repeated, _ONE_HOT[purpose])

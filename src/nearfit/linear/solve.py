@@ -15,6 +15,7 @@ from nearfit.runtime.arrays import Array
 # Refinement runs once the estimated loss of accuracy passes this factor.
 _WORTH_REFINING = 1e4
 _MOST_REFINEMENTS = 8
+_MANY_ROWS = 10_000
 # Sparse data larger than this in both directions is solved by iteration, if that converges.
 _LARGEST_SPARSE_FACTOR = 2000
 MOST_FACTORED = 30_000
@@ -71,20 +72,24 @@ def _refined(design: Design, centred: Centred, inverse: Inverse, alpha: float, s
     return answer, squares
 
 
+def _residual_squares_if_accurate(centred: Centred, inverse: Inverse, intercepts: Array, alpha: float) -> Array | None:
+    """From a Gram matrix alone, or None if the answer has lost enough digits to need refining."""
+    width, coefficients = centred.width, inverse.coefficients
+    total = centred.matrix.diagonal()[width:]
+    squares = total - np.einsum("ij,ij->j", coefficients, centred.matrix[:width, width:])
+    # A distant origin cancels in the intercept. With many rows, only an error that shows beside y is worth a pass.
+    at_stake = inverse.condition * np.abs(centred.means[:width]) @ np.abs(coefficients)
+    size = np.maximum(np.abs(intercepts), np.sqrt(total / centred.weight) * (centred.n_rows > _MANY_ROWS))
+    nearly_perfect = alpha == 0 and (squares * 1e6 < total).any()
+    lost = inverse.condition > _WORTH_REFINING or nearly_perfect or (at_stake > 10 * _WORTH_REFINING * size).any()
+    return None if lost else squares
+
+
 def _finished(design: Design, centred: Centred, inverse: Inverse, alpha: float, *, gram: bool) -> Solution:
-    width, coefficients = design.width, inverse.coefficients
-    x_means, y_means = centred.means[:width], centred.means[width:]
+    coefficients, (x_means, y_means) = inverse.coefficients, np.split(centred.means, [design.width])
     intercepts = y_means - x_means @ coefficients
-    total = centred.matrix.diagonal()[width:] if gram else np.ones(1)
-    squares = total - np.einsum("ij,ij->j", coefficients, centred.matrix[:width, width:]) if gram else total
-    # A near-perfect fit cancels in the residual sum of squares, and a distant origin in the intercept.
-    cancelled = (alpha == 0 and (squares * 1e6 < total).any()) or (
-        inverse.condition * np.abs(x_means) @ np.abs(coefficients)
-        > 10
-        * _WORTH_REFINING
-        * np.maximum(np.abs(intercepts), np.sqrt(total / centred.weight) * (design.n_rows > 10_000))
-    ).any()
-    if not gram or cancelled or inverse.condition > _WORTH_REFINING:
+    squares = _residual_squares_if_accurate(centred, inverse, intercepts, alpha) if gram else None
+    if squares is None:
         answer, squares = _refined(design, centred, inverse, alpha, np.vstack([coefficients, intercepts]))
         coefficients, intercepts = answer[:-1], answer[-1]
     with np.errstate(over="ignore"):

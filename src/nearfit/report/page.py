@@ -116,7 +116,7 @@ class Report:
             curves=curves,
             quality=_quality(model),
             weights=dict(list(model.column_weights_.items())[:25]),
-            coefficients=summary.coefficient_rows(model, 25),
+            coefficients=summary.coefficient_rows(model, 16),
             mistakes=_mistakes(model),
             notes=origin.notes if origin else [],
             treatments=list(model.treatments_.items())[:_MOST_LISTED],

@@ -1,5 +1,6 @@
 """A fitted model's facts in words and tables, for the terminal and the page alike."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -59,14 +60,17 @@ def coefficient_rows(model: AutoModel, most: int, most_classes: int = 6) -> list
     titles = (
         ["coefficient"]
         if classes is None
-        else [f"score of {label}" for label in classes[len(classes) == 2 :][:most_classes]]
+        else [f"score for {label}" for label in classes[len(classes) == 2 :][:most_classes]]
     )
     rows = [[term, *(f"{value:.6g}" for value in np.asarray(values)[: len(titles)])] for term, values in slopes.items()]
-    return [
-        ["term", *titles],
-        *rows[:most],
-        *[[f"… and {len(rows) - most:,} more", *[""] * len(titles)]] * (len(rows) > most),
-    ]
+    # When they do not all fit, the rare levels of a category give way first.
+    seen, ranks = Counter[str](), []
+    for term, *_ in rows:
+        seen[term.split(" = ")[0]] += 1
+        ranks.append(seen[term.split(" = ")[0]])
+    shown = [rows[place] for place in sorted(np.argsort(ranks, kind="stable")[:most])]
+    more = [[f"… and {len(rows) - most:,} more", *[""] * len(titles)]] * (len(rows) > most)
+    return [["term", *titles], *shown, *more]
 
 
 def reading_notes(model: AutoModel) -> list[str]:

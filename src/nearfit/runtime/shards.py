@@ -86,10 +86,11 @@ class Shards:
             for home, own in places.items()
         ]
 
-    def gather(self) -> Array:
-        """All the rows, here. Only saving a model asks for this."""
+    def gather(self, function: Callable[[Array], Array] = np.asarray) -> Array:
+        """A row-by-row function of all the rows, here. Only saving a model asks for the rows themselves."""
         import dask
 
         places, blocks = zip(*self.pieces(), strict=True)
-        whole: Array = np.concatenate(dask.compute(*blocks))[np.argsort(np.concatenate(places))]
+        results = dask.compute(*(remote(function, block) for block in blocks))
+        whole: Array = np.concatenate(results)[np.argsort(np.concatenate(places))]
         return whole

@@ -91,18 +91,19 @@ def without_rows(found: Neighbors, own: Array) -> Neighbors:
     return Neighbors(found.distances[keep].reshape(shape), found.rows[keep].reshape(shape))
 
 
-def within_radius(index: Index, X: Any, radius: float, own: Array | None) -> tuple[Array, Array]:
+def within_radius(index: Index, X: Any, radius: Any, own: Array | None, *, by_distance: bool) -> tuple[Array, Array]:
     """Object arrays of each query's distances and rows up to `radius`, found by asking for ever more."""
     distances, rows = np.empty((2, count_rows(X)), object)
-    waiting, k = np.arange(count_rows(X)), 32
+    waiting, k, radii = np.arange(count_rows(X)), 32, np.broadcast_to(np.ravel(radius), len(rows))
     while len(waiting):
         k, unfinished = min(k, index.n_rows), []
         for batch in spans(len(waiting), ENTRIES_AT_ONCE // k):
             for query, near, found in zip(waiting[batch], *index.query(X[waiting[batch]], k), strict=True):
-                if near[-1] <= radius and k < index.n_rows:
+                if near[-1] <= radii[query] and k < index.n_rows:
                     unfinished.append(query)
                 else:
-                    kept = (near <= radius) & (near < np.inf) & (found != (-1 if own is None else own[query]))
-                    distances[query], rows[query] = near[kept], found[kept]
+                    kept = (near <= radii[query]) & (near < np.inf) & (found != (-1 if own is None else own[query]))
+                    order = slice(None) if by_distance else np.argsort(found[kept])
+                    distances[query], rows[query] = near[kept][order], found[kept][order]
         waiting, k = np.array(unfinished, np.int64), 8 * k
     return distances, rows

@@ -81,6 +81,11 @@ def _library_distances(name: str, queries: Any, rows: Any) -> Array:
     return np.nan_to_num(distances, nan=0.0, posinf=np.inf)  # type: ignore[no-any-return]
 
 
+def _one_pair(metric: Any, a: Any, b: Any) -> Any:
+    """Through one of scikit-learn's `DistanceMetric` objects."""
+    return metric.pairwise([a], [b])[0, 0]
+
+
 @dataclass(frozen=True)
 class Metric:
     """A checked choice of distance. A callable has the name "pyfunc"."""
@@ -96,7 +101,7 @@ class Metric:
     ) -> "Metric":
         params = dict(params or {})
         if callable(metric) or hasattr(metric, "pairwise"):
-            function = partial(metric, **params) if callable(metric) else lambda a, b: metric.pairwise([a], [b])[0, 0]
+            function = partial(metric, **params) if callable(metric) else partial(_one_pair, metric)
             metric, params = "pyfunc", {"func": function}
         name = str(metric).lower().replace("-", "_")
         name, p = _ALIASES.get(name, name), params.pop("p", p)

@@ -42,13 +42,18 @@ class PairwiseIndex(Index):
         return in_batches(count_rows(X), k, 128, answer, threaded=self._threaded)
 
 
+def _items(X: Any) -> Any:
+    return [X[[row]] for row in range(X.shape[0])] if hasattr(X, "toarray") else X
+
+
 def each_pair(function: Callable[..., float], queries: Any, rows: Any) -> Array:
+    queries, rows = _items(queries), _items(rows)
     return np.array([[function(query, row) for row in rows] for query in queries], np.float64)
 
 
 def kernel_distances(kernel: Callable[..., float], queries: Any, rows: Any) -> Array:
     """d² = k(x, x) + k(y, y) - 2 k(x, y). A kernel that is not positive semi-definite gives NaN."""
-    own = np.add.outer([float(kernel(query, query)) for query in queries], [float(kernel(row, row)) for row in rows])
+    own = np.add.outer(*([float(kernel(item, item)) for item in _items(side)] for side in (queries, rows)))
     squares = own - 2 * each_pair(kernel, queries, rows)
     distances: Array = np.sqrt(np.where(squares < -_KERNEL_ROUNDING * np.abs(own), np.nan, np.maximum(squares, 0)))
     return distances

@@ -34,6 +34,8 @@ def _axis(selection: "Selection", ax: "Axes", x: str) -> Array:
     places = selection.dof if x == "dof" else selection.candidates
     if np.min(places) > 0 and np.max(places) > 20 * np.min(places) and (x, selection.parameter) != ("dof", "alpha"):
         ax.set_xscale("log")
+        if selection.parameter == "k":
+            ax.xaxis.set_major_formatter("{x:g}")
     ax.set_xlabel("degrees of freedom" if x == "dof" else selection.parameter)
     return places
 

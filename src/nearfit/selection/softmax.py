@@ -7,6 +7,7 @@ from nearfit.runtime.arrays import Array
 
 # exp(-700) is still a normal float64, so no class becomes impossible.
 _WIDEST_LOGIT = 700.0
+_WIDEST_RATIO = 1e100
 
 
 def softmax(scores: ArrayLike, beta: float = 1.0, axis: int = -1) -> Array:
@@ -34,12 +35,16 @@ def fit_beta(scores: Array, true_scores: Array, weights: Array, n_zeros: int = 0
     shares = weights / weights.sum()
     mean_gap = (gaps.sum(axis=0) - n_zeros * top) / (len(gaps) + n_zeros)
     doubt = 1 / (weights.sum() + 2)
-    wanted = float(shares @ ((1 - doubt) * (true_scores - top) + doubt * mean_gap))
     spread = -float(np.median(mean_gap)) or -float(shares @ mean_gap)
-    if not spread > 0:
+    if not spread > 1 / _WIDEST_RATIO:
         return 1.0
+    # In units of the typical gap, so that kernel weights of any size leave the arithmetic in range.
+    gaps, true_gaps, mean_gap, top = (
+        np.clip(values / spread, -_WIDEST_RATIO, _WIDEST_RATIO) for values in (gaps, true_scores - top, mean_gap, top)
+    )
+    wanted = float(shares @ ((1 - doubt) * true_gaps + doubt * mean_gap))
     # The loss is convex in beta: Newton's method, kept inside a bracket on the slope's sign.
-    low, high, beta = 1e-6 / spread, _WIDEST_LOGIT / spread, 2 / spread
+    low, high, beta = 1e-6, _WIDEST_LOGIT, 2.0
     for _ in range(50):
         powers, rest = np.exp(beta * gaps), n_zeros * np.exp(-beta * np.maximum(top, 0))
         total = powers.sum(axis=0) + rest
@@ -52,7 +57,7 @@ def fit_beta(scores: Array, true_scores: Array, weights: Array, n_zeros: int = 0
         previous, beta = beta, step if low <= step <= high else float(np.sqrt(low * high))
         if abs(beta - previous) <= 1e-5 * beta:
             break
-    return beta
+    return beta / spread
 
 
 def lift_winners(probabilities: Array, winners: Array) -> None:

@@ -19,6 +19,7 @@ from nearfit.selection.folds import Fold, sample_rows
 
 _ANCHORS = 4000
 _NEIGHBORS = 64
+_GAPS = 1 << 27
 _CANDIDATES = 60_000
 _STEPS = 12
 # The neighbours found say little about weights far from those that found them.
@@ -44,16 +45,16 @@ def _squared_error(shares: Array, near: Array, own: Array) -> tuple[float, Array
 
 def _neighbours(X: Array, folds: list[Fold] | None, seed: int) -> tuple[Array, Array]:
     """Anchor rows, and the nearest rows to each among those it may be predicted from."""
-    metric = Metric("manhattan", 1.0)
+    metric, most = Metric("manhattan", 1.0), min(_ANCHORS, _GAPS // (_NEIGHBORS * X.shape[1]) + 1)
     if folds is None:
         pool = sample_rows(len(X), _CANDIDATES, seed)
-        own = sample_rows(len(pool), _ANCHORS, seed + 1)
+        own = sample_rows(len(pool), most, seed + 1)
         found = metric.index(X, pool).query(X[pool[own]], min(_NEIGHBORS + 1, len(pool)))
         return pool[own], pool[without_rows(found, own).rows]
     k, anchors, near = min(_NEIGHBORS, *(len(train) for train, _ in folds)), [], []
     for train, test in folds:
         pool = train[sample_rows(len(train), _CANDIDATES, seed)]
-        anchors.append(test[sample_rows(len(test), _ANCHORS // len(folds) + 1, seed)])
+        anchors.append(test[sample_rows(len(test), most // len(folds) + 1, seed)])
         near.append(pool[metric.index(X, pool).query(X[anchors[-1]], k).rows])
     return np.concatenate(anchors), np.concatenate(near)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from nearfit.inputs.tables.dates import read_dates, read_times
-from nearfit.inputs.tables.numbers import CODE, MISSING_MARKS, read_numbers, spelling_of
+from nearfit.inputs.tables.numbers import CODE, MISSING_MARKS, read_numbers, spelling_of, unit_of
 from nearfit.inputs.tables.options import LINE, ReadOptions
 
 _SAMPLE = 2000
@@ -24,6 +24,7 @@ class Column:
     name: str
     kind: str
     style: str | None = None
+    unit: str | None = None
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -44,7 +45,7 @@ def _without_marks(cells: pl.Series, missing: tuple[str, ...]) -> pl.Series:
     return cells.set(cells.str.to_lowercase().is_in(marks).fill_null(False), None)
 
 
-def kind_of(values: pl.Series, missing: tuple[str, ...]) -> str:
+def _kind_of(values: pl.Series, missing: tuple[str, ...]) -> str:
     if values.dtype != pl.String:
         return (
             "date"
@@ -74,6 +75,18 @@ def kind_of(values: pl.Series, missing: tuple[str, ...]) -> str:
     return "time" if read_times(cells).null_count() <= allowed else "text"
 
 
+def _without_unit(cells: pl.Series, unit: str | None) -> pl.Series:
+    return cells.str.strip_suffix(unit).str.strip_chars_end() if unit else cells
+
+
+def learn_column(values: pl.Series, missing: tuple[str, ...]) -> Column:
+    kind = _kind_of(values, missing)
+    unit = unit_of(as_text(values.head(2000))) if kind == "text" and values.dtype == pl.String else None
+    if unit and _kind_of(_without_unit(as_text(values), unit), missing) == "number":
+        return Column(values.name, "number", unit=unit)
+    return Column(values.name, kind)
+
+
 @dataclass
 class Typist:
     """Types the frames of one source. What a frame proves about spelling holds for those after it."""
@@ -86,13 +99,8 @@ class Typist:
     unread: dict[str, Counter[str]] = field(default_factory=dict)
 
     def learn(self, frame: pl.DataFrame) -> list[Column]:
-        return [
-            Column(
-                values.name,
-                "text" if values.name in self.options.categorical else kind_of(values, self.options.missing),
-            )
-            for values in frame.drop(LINE)
-        ]
+        forced, missing = self.options.categorical, self.options.missing
+        return [Column(c.name, "text") if c.name in forced else learn_column(c, missing) for c in frame.drop(LINE)]
 
     def styled(self, column: Column) -> Column:
         """A column with the spelling that this source showed."""
@@ -102,7 +110,9 @@ class Typist:
     def apply(self, frame: pl.DataFrame, columns: list[Column]) -> pl.DataFrame:
         """The columns as Float64, Datetime or String."""
         cells = {
-            c.name: as_text(frame[c.name]) for c in columns if frame[c.name].dtype == pl.String and c.kind != "text"
+            c.name: _without_unit(as_text(frame[c.name]), c.unit)
+            for c in columns
+            if frame[c.name].dtype == pl.String and c.kind != "text"
         }
         spellings = {c.name: spelling_of(cells[c.name]) for c in columns if c.kind == "number" and c.name in cells}
         self.marks.update(*(spelling.marks for spelling in spellings.values()))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from nearfit.inputs.tables.columns import Column, Typist, as_text, kind_of
+from nearfit.inputs.tables.columns import Column, Typist, as_text, learn_column
 from nearfit.inputs.tables.numbers import MISSING_MARKS, read_numbers, suspected_code
 from nearfit.inputs.tables.options import LINE
 from nearfit.runtime.arrays import Array
@@ -21,8 +21,14 @@ class Target(NamedTuple):
 
 
 def category_keys(cells: pl.Series, *, keep_case: bool = False) -> pl.Series:
-    """What spellings of one category have in common: `Yes`, `yes ` and `YES` share a key, as do `1` and `1.0`."""
-    keys = as_text(cells).str.normalize("NFC").str.replace_all(r"\s+", " ").str.replace(r"^(-?[0-9]+)[.,]0$", "${1}")
+    """What spellings of one category have in common: `Yes`, `yes.` and `YES ` share a key, as do `1` and `1.0`."""
+    keys = (
+        as_text(cells)
+        .str.normalize("NFKC")
+        .str.replace_all(r"\s+", " ")
+        .str.replace(r"(\pL)\.$", "${1}")
+        .str.replace(r"^(-?[0-9]+)[.,]0$", "${1}")
+    )
     # The apostrophe is what keeps a label such as =1+1 text in a spreadsheet.
     keys = keys.str.replace(r"^'([-=+@])", "${1}")
     return keys if keep_case else keys.str.to_lowercase()
@@ -59,7 +65,8 @@ def _one_spelling(cells: pl.Series) -> pl.Series:
 def read_target(written: pl.DataFrame, name: str, typist: Typist, task: str | None) -> Target:
     cells, missing = as_text(written[name]), typist.options.missing
     cells = cells.set(cells.is_in([mark for mark in missing if mark != "none"]).fill_null(False), None)
-    kind, notes = kind_of(cells, missing), []
+    column, notes = learn_column(cells, missing), []
+    kind = column.kind
     if task == "regression" and kind != "number":
         if read_numbers(cells, ".").count() <= cells.count() / 2:
             raise ValueError(f"The target {name!r} does not hold numbers, so it cannot be a regression.")
@@ -71,7 +78,7 @@ def read_target(written: pl.DataFrame, name: str, typist: Typist, task: str | No
         task != "regression" and cells.n_unique() <= _MOST_NUMBERED_CLASSES and kind == "number" and _has_words(cells)
     )
     if kind == "number" and not wordy:
-        numbers = typist.apply(pl.DataFrame([written[LINE], cells]), [Column(name, "number")])[name]
+        numbers = typist.apply(pl.DataFrame([written[LINE], cells]), [Column(name, "number", unit=column.unit)])[name]
         values = numbers.drop_nulls().to_numpy()
         if not missing and (code := suspected_code(numbers)):
             raise ValueError(

@@ -19,7 +19,7 @@ _FIGURE = re.compile(r"[-+−(]?[$€£¥]?\s?\d*[\d.,][\d.,/:' \u00a0\u202fT-]*
 _TOTAL = re.compile(
     r"((grand|sub|column)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|insgesamt|mean|average|avg)\b\W*", re.I
 )
-_NOTE = re.compile(r"[*#†©_]|(source|notes?|quelle|stand|generated|exported)\b.*\s", re.I)
+_NOTE = re.compile(r"[*#†©_`]|(source|notes?|quelle|stand|generated|exported)\b.*\s", re.I)
 
 
 def is_filled(cell: str | None) -> bool:
@@ -147,7 +147,10 @@ def find_layout(rows: Sequence[Row], expected: Sequence[str]) -> Layout:
     if len(body) > 2 and figures:
         under = [body[0][column] for column in figures if column < len(body[0])]
         repeated = list(map(name_key, body[0][: len(names)])) == list(map(name_key, cells[: len(names)]))
-        if not repeated and not any(map(_is_figure, under)) and 2 * sum(map(_is_word, under)) >= len(figures):
+        like_data = any(
+            _is_word(cell) and [cell] in (row[at : at + 1] for row in body[1:]) for at, cell in enumerate(body[0])
+        )
+        if not (repeated or like_data or any(map(_is_figure, under))) and any(map(_is_word, under)):
             notes.append(f"Left out line {rows[first][0]}, which holds units or a second row of headings.")
             first += 1
     return Layout(names, first, True, notes)

@@ -1,6 +1,7 @@
 """Numbers as people write them: decimal commas, thousands marks, currencies, percentages, and codes for missing."""
 
 import re
+from itertools import permutations
 from typing import NamedTuple
 
 import polars as pl
@@ -25,10 +26,18 @@ def _bare(cells: pl.Series) -> pl.Series:
     """Without currencies, percent signs and grouping spaces, and with a plain minus sign."""
     if not cells.str.contains(r"[^0-9.,eE+-]").any():
         return cells
+    cells = cells.str.normalize("NFKC").zip_with(cells.str.contains("[０-９]"), cells)
     cells = cells.str.replace_all(r"\s*[$€£¥₹]\s*|\s*%$|^(USD|EUR|GBP|CHF)\s*|\s*(USD|EUR|GBP|CHF)$", "")
     cells = cells.str.replace(r"^[−–]", "-").str.replace(r"^\((.+)\)$", "-${1}").str.replace(r"^([0-9.,]+)-$", "-${1}")
     grouped = cells.str.contains(r"^[-+]?[0-9]{1,3}([\s'’][0-9]{3})+([.,][0-9]*)?$")
     return cells.str.replace_all(r"[\s'’]", "").zip_with(grouped, cells)
+
+
+def unit_of(cells: pl.Series) -> str | None:
+    """The unit, such as "mm", that most of a column's numbers are written with."""
+    units = cells.drop_nulls().head(200).str.extract(r"^[-+]?[0-9][0-9.,]*\s*([\p{L}°][\p{L}°/²³]{0,9})$")
+    found = units.drop_nulls()
+    return found[0] if 2 * len(found) > len(units) and found.n_unique() == 1 else None
 
 
 def _spelt_with(bare: pl.Series, mark: str) -> pl.Series:
@@ -54,7 +63,7 @@ class Spelling(NamedTuple):
 def spelling_of(cells: pl.Series) -> Spelling:
     bare = _bare(cells)
     valid = {mark: bare.str.contains(pattern) for mark, pattern in _SPELLINGS.items()}
-    marks = frozenset(mark for mark, other in (".,", ",.") if (valid[mark] & ~valid[other]).any())  # type: ignore[has-type, misc]
+    marks = frozenset(mark for mark, other in permutations(".,") if (valid[mark] & ~valid[other]).any())
     ambiguous = bare.str.contains(AMBIGUOUS).arg_true()
     return Spelling(marks, ambiguous[0] if len(ambiguous) else None)
 

@@ -1,0 +1,68 @@
+"""Rows that are images: in folders, or named in a table."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from nearfit.inputs.images import SUFFIXES, find_images
+from nearfit.inputs.rows import Rows, numbered
+from nearfit.inputs.tables.cells import is_parquet
+from nearfit.inputs.tables.columns import Column, abridged
+
+IMAGE = "image"
+
+
+def unreadable_images(rows: Rows, encoders: Mapping[str, Any]) -> dict[int, str]:
+    """Each row that has one, with the file and the reason. The features of the others are left in the cache."""
+    failures = {}
+    for column, encoder in encoders.items():
+        for row, reason in encoder.extract_readable(rows.X[column].to_list())[1].items():
+            failures[row] = f"{Path(rows.X[column][row] or '(empty cell)').name} ({reason})"
+    return dict(sorted(failures.items()))
+
+
+def is_images(path: str) -> bool:
+    return Path(path).suffix.lower() in SUFFIXES or (Path(path).is_dir() and not is_parquet(path))
+
+
+def image_rows(paths: Sequence[str], *, labelled: bool) -> Rows:
+    """With `labelled`, the class of an image is the subfolder that it lies under."""
+    files, labels, loose = [], [], 0
+    for path in map(Path, paths):
+        for file in find_images(path) if path.is_dir() else [path]:
+            inside = file.relative_to(path).parts
+            if labelled and len(inside) < 2:
+                loose += 1
+            else:
+                files.append(file)
+                labels.append(inside[0] if labelled else "")
+    if not files:
+        raise ValueError(
+            f"There are no images in {abridged(list(paths))}"
+            + (", or none in a subfolder for each class." if labelled else ".")
+        )
+    written = numbered(0, len(files)).with_columns(file=pl.Series(list(map(str, files))))
+    notes = [f"Found {len(files):,} images" + (f" in {len(set(labels)):,} classes." if labelled else ".")]
+    notes += [f"Left out {loose:,} that are in no class's subfolder."] * bool(loose)
+    X = pl.DataFrame({IMAGE: [str(file.absolute()) for file in files]})
+    return Rows(
+        X, written, np.array(labels, object) if labelled else None, "classification", notes, [Column(IMAGE, "text")]
+    )
+
+
+def with_full_paths(frame: pl.DataFrame, path: str) -> pl.DataFrame:
+    """Image paths in a table are relative to the table's folder, or else to the current one."""
+
+    def located(cell: str | None) -> str | None:
+        places = [Path(path).parent / cell, Path(cell)] if cell else []
+        return next((str(place.absolute()) for place in places if place.is_file()), cell)
+
+    pictured = [
+        c
+        for c in frame
+        if c.dtype == pl.String and any(cell.lower().endswith(SUFFIXES) for cell in c.drop_nulls().head(20))
+    ]
+    return frame.with_columns(pl.Series(c.name, list(map(located, c)), pl.String) for c in pictured)
