@@ -1,6 +1,7 @@
 """Runs the AMX screen with its tile instructions done in software. `test_runtime` starts it with no kernel cache."""
 
 import ctypes
+import struct
 
 import numpy as np
 from llvmlite import ir
@@ -9,7 +10,8 @@ from nearfit.runtime.llvm import I64, VOID
 from nearfit.runtime.threads import using_threads
 from nearfit.search.dense import index, points, tiles
 
-TILES = np.zeros((8, 16, 64), np.uint8)
+TILES, CONFIGURATIONS = np.zeros((8, 16, 64), np.uint8), set()
+EIGHT_FULL_TILES = struct.pack("<B15x8H16x8B8x", 1, *[64] * 8, *[16] * 8)
 
 
 def lines(address, stride):
@@ -29,7 +31,7 @@ def tilestored64(tile, address, stride):
 
 
 MODEL = {
-    "ldtilecfg": lambda *_: None,
+    "ldtilecfg": lambda address, *_: CONFIGURATIONS.add(ctypes.string_at(address, 64)),
     "tilezero": lambda tile, *_: TILES[tile].fill(0),
     "tileloadd64": lambda tile, address, stride: np.copyto(TILES[tile], lines(address, stride)),
     "tilestored64": tilestored64,
@@ -49,4 +51,8 @@ X = np.random.default_rng(0).normal(size=(800, 100))
 screened = index.DenseIndex(X[45:], points.EUCLIDEAN, method="screen")
 expected = np.argsort(((X[:45, None] - X[45:]) ** 2).sum(axis=2), axis=1)[:, :5]
 with using_threads(1):
-    print(np.array_equal(screened.query(X[:45], 5).rows, expected) and TILES.any())
+    print(
+        np.array_equal(screened.query(X[:45], 5).rows, expected)
+        and TILES.any()
+        and CONFIGURATIONS == {EIGHT_FULL_TILES}
+    )

@@ -137,6 +137,11 @@ def test_a_tied_vote_still_goes_to_the_nearest_member():
     assert model.predict(np.array([[4.1], [4.9]])).tolist() == ["a", "b"]
 
 
+def test_no_mistakes_is_not_certainty():
+    estimate = AutoClassifier().fit(np.arange(40.0)[:, None] % 2, np.arange(40) % 2).estimate_
+    assert (estimate.mean, estimate.se) == (0, 1 / 40)
+
+
 def test_a_class_with_no_votes_earns_no_top_five_credit():
     probabilities = np.array([[0.5, 0.44, *[0.01] * 6]] * 3)
     assert row_losses(probabilities, np.array([1, 2, 7]), 8)["top5_error"].tolist() == [0, 1, 1]

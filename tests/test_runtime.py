@@ -58,6 +58,19 @@ def test_an_unsupported_screen_is_refused(monkeypatch):
         search()
 
 
+def test_a_processor_with_no_vector_extensions():
+    code = """
+        import numpy as np
+        from nearfit.search.dense import index, points, processor
+        X = np.random.default_rng(0).normal(size=(3000, 19)).astype(np.float16)
+        expected = np.argsort(((X[:50, None] - X.astype(float)) ** 2).sum(axis=2), axis=1)[:, :40]
+        for method in ("screen", "tree"):
+            print(np.array_equal(index.DenseIndex(X, points.EUCLIDEAN, method=method).query(X[:50], 40).rows, expected))
+        print(*processor.available_screens())
+    """
+    assert python(code, NUMBA_CPU_NAME="generic").split() == ["True", "True", "blas"]
+
+
 @x86_only
 def test_amx_on_a_software_model():
     """Most machines lack AMX, so its four instructions are replaced by loops that follow Intel's definitions."""

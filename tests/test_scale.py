@@ -113,6 +113,8 @@ def test_a_worker_dies_in_the_middle(client):
         killer.start()
         found = model.kneighbors(da.from_array(X, (100, 5)).map_blocks(slow, meta=X[:0]))
     assert killer.finished.is_set()
+    client.wait_for_workers(2, timeout=120)  # Closing a cluster while it restarts a worker can hang.
+    assert client.run(os.getpid) != before
     assert_array_equal(found, nearfit.NearestNeighbors(9).fit(X).kneighbors(X))
 
 

@@ -170,6 +170,12 @@ def test_marks_for_missing_and_what_is_kept_as_written(folder):
     assert (set(target.values), target.present[-1]) == ({"NA", "None", "Yes"}, False)
 
 
+def test_zero_padded_classes_keep_their_zeros(folder):
+    (folder / "t.csv").write_text("x,y\n" + "1,01\n2,12\n" * 5)
+    table = load_table("t.csv", ReadOptions(), ["y"])
+    assert set(read_target(table.written, "y", table.typist, None).values) == {"01", "12"}
+
+
 def test_a_code_for_missing_in_the_target_must_be_settled(folder):
     pl.DataFrame({"x": range(50), "y": np.where(np.arange(50) % 10, np.arange(50) / 7, -999)}).write_csv("t.csv")
 

@@ -73,11 +73,13 @@ class Estimate:
             model: {loss: Score.of(np.concatenate([part[model][loss] for part in parts]), groups) for loss in losses}
             for model, losses in parts[0].items()
         }
+        n_rows = sum(len(next(iter(part["baseline"].values()))) for part in parts)
         for own in scores.values():
+            # No mistake in n rows is not certainty, so it gets the standard error of one mistake.
+            own |= {loss: Score(0.0, 1 / n_rows) for loss in own if loss.endswith("error") and not own[loss].mean}
             if "mse" in own:
                 root = math.sqrt(own["mse"].mean)
                 own["rmse"] = Score(root, own["mse"].se / (2 * root) if root else 0.0)
-        n_rows = sum(len(next(iter(part["baseline"].values()))) for part in parts)
         return cls(method, n_rows, "blend" if "blend" in scores else next(iter(scores)), scores)
 
     @property

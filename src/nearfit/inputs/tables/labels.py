@@ -89,7 +89,7 @@ def read_target(written: pl.DataFrame, name: str, typist: Typist, task: str | No
         if task is None:
             task, reason = whole_number_task(values) if whole else ("regression", "")
             notes += [reason] * whole
-        if task == "regression" or whole:
+        if task == "regression" or (whole and not cells.str.contains("^0[0-9]+$").any()):
             return Target(
                 task,
                 values if task == "regression" else values.astype(np.int64),

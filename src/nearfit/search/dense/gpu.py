@@ -101,11 +101,14 @@ class TorchScreen:
             pairs = (part.contiguous().cpu().numpy() for part in (slots, rows + block.start, lower, upper))
             _admit_pairs(search, *pairs, lengths)  # type: ignore[call-arg]
 
+        size = 64 + search.best.k
+
         def sift(rows: slice) -> None:
             # Blocks start small and double, so that each lets through only about k rows a query.
-            start, size = rows.start, 64 + search.best.k
+            nonlocal size
+            start = rows.start
             while start < rows.stop:
                 sift_block(slice(start, min(start + size, rows.stop)))
-                start, size = start + size, min(2 * size, _BLOCK_CELLS // max(len(queries), queries.shape[1]))
+                start, size = start + size, min(2 * size, _BLOCK_CELLS // max(queries.shape))
 
         return sift

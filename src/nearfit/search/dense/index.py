@@ -32,6 +32,7 @@ _NS_PER_CELL = {
     "float32": 0.02,
     "direct": 0.12,
 }
+_NS_PER_ROW = {"direct": 4.0, "torch": 0.003}
 _NS_TO_PREPARE = 600_000
 _NS_WORTH_THREADS = 300_000
 _NS_PER_CALL = 50_000_000
@@ -111,7 +112,7 @@ class DenseIndex(Index):
 
     def _sweep_cost(self, name: str) -> float:
         powers = 1 if self.kind != MINKOWSKI else 10 if name != "direct" else 100
-        return self.n_rows * ((4 if name == "direct" else 0.1) + self.width * _NS_PER_CELL[name] * powers)
+        return self.n_rows * (_NS_PER_ROW.get(name, 0.1) + self.width * _NS_PER_CELL[name] * powers)
 
     def _choose(self, queries: Points, n_queries: int, k: int) -> tuple[str, float]:
         """The route, and its cost for one query. Past queries count, so repeated small ones earn preparation."""
