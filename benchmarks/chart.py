@@ -14,7 +14,12 @@ figure, ax = plt.subplots(figsize=(10, 0.26 * len(rows) + 0.9), layout="constrai
 bars = ax.barh(*zip(*rows, strict=True), color=["C0" if ratio >= 2 else "C1" for _, ratio in rows])
 ax.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
 ax.axvline(1, color="black", linewidth=0.8)
-ax.set(xscale="log", xlim=(0.5, 100), ylim=(len(rows) - 0.4, -0.6), xlabel="times faster than the fastest exact peer, build plus query")
+ax.set(
+    xscale="log",
+    xlim=(0.5, 100),
+    ylim=(len(rows) - 0.4, -0.6),
+    xlabel="times faster than the fastest exact peer, build plus query",
+)
 ax.xaxis.set_major_formatter("{x:g}")
 ax.tick_params(axis="y", labelsize=8, length=0)
 ax.spines[["top", "right", "left"]].set_visible(False)

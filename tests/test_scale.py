@@ -100,20 +100,18 @@ def test_the_command_line_on_a_cluster(client, folder):
 
 
 def test_a_worker_dies_in_the_middle(client):
-    import dask
-
     def slow(block):
         time.sleep(0.3)
         return block
 
-    with dask.config.set(scheduler=client):
+    with client.as_current():
         model = nearfit.NearestNeighbors(9).fit(da.from_array(X, (100, 5)).map_blocks(slow, meta=X[:0]))
         before = client.run(os.getpid)
         killer = threading.Timer(0.4, os.kill, (next(iter(before.values())), 9))
         killer.start()
         found = model.kneighbors(da.from_array(X, (100, 5)).map_blocks(slow, meta=X[:0]))
     assert killer.finished.is_set()
-    client.wait_for_workers(2, timeout=120)  # Closing a cluster while it restarts a worker can hang.
+    client.wait_for_workers(2, timeout=120)
     assert client.run(os.getpid) != before
     assert_array_equal(found, nearfit.NearestNeighbors(9).fit(X).kneighbors(X))
 
