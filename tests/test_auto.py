@@ -97,6 +97,12 @@ def test_pipelines_and_sparse_rows():
     assert AutoRegressor().fit(rows, rows.sum(axis=1)).estimate_.mean < 0.01
 
 
+def test_encoding_in_blocks_changes_nothing(monkeypatch):
+    expected = TableEncoder().fit_transform(X, LABELS)
+    monkeypatch.setattr("nearfit.inputs.encoder._ROWS_AT_ONCE", 7)
+    assert_array_equal(TableEncoder().fit_transform(X, LABELS), expected)
+
+
 def test_a_column_of_many_levels_does_not_leak_its_own_label():
     rng = np.random.default_rng(0)
     levels, y = pl.DataFrame({"town": [f"t{code}" for code in rng.integers(300, size=900)]}), rng.normal(size=900)

@@ -79,6 +79,13 @@ def test_the_task_is_said_and_can_be_overridden(folder):
     assert "regression" in run("fit", "t.csv", "--target", "y", "--model", "knn", "--task", "regression").stdout
 
 
+def test_digits_can_be_categories(folder):
+    TABLE.select("price", zone=pl.col("count") % 4).write_csv("t.csv")
+    found = json.loads(run("fit", "t.csv", "--target", "price", "--categorical", "zone", "--json", "--out", "m").stdout)
+    assert found["columns"]["zone"].startswith("category, 4 levels")
+    assert_allclose(frame(run("predict", "m", "t.csv"))["prediction"], nearfit.load("m").predict(pl.read_csv("t.csv")))
+
+
 def test_arrays(folder):
     y = np.arange(160) % 8
     X = np.random.default_rng(0).normal(size=(160, 256)).astype(np.float16) + 5 * np.eye(256, dtype=np.float16)[y]

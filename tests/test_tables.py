@@ -125,6 +125,8 @@ def test_block_boundaries_change_nothing(name, folder, monkeypatch):
     [
         ("1,2.5,3,red,2020-01-01,no,4.5,extra", "has 8 cells but the header has 7"),
         ("1,2.5,red,2020-01-01,no,4.5", "shifted"),
+        ('1,2.5,3,"red,2020-01-01,no,4.5', "opens a quote"),
+        ('1,2.5,3,"red,2020-01-01,no,4.5\n1,2.5,3,"red,2020-01-01,no,4.5', "opens a quote"),
         (",".join(DATA), "repeats the header"),
         ("1,2.5 cm,3,red,2020-01-01,no,4.5", "'2.5 cm' is not a number"),
         ("1,2.5,3,red,2020-13-45,no,4.5", "is not a date"),

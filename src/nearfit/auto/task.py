@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Task:
         n_units = len(self.y) if self.groups is None else len(np.unique(self.groups))
         if n_units < 2 and self.groups is not None:
             return None
-        cv = min(cv, n_units) if isinstance(cv, int) else cv
+        cv = min(int(cv), n_units) if isinstance(cv, Integral) else cv
         classes = self.y if self.n_classes else None
         return make_folds(cv, len(self.y), classes=classes, groups=self.groups, y=self.y, seed=self.settings.seed)
 
@@ -54,7 +55,7 @@ class Task:
         """The folds for choosing, or None for leave-one-out. A list of index pairs cannot apply inside a fold."""
         cv = self.settings.cv
         return self.split(
-            cv if isinstance(cv, int) or hasattr(cv, "get_n_splits") else "loo" if self.groups is None else 5
+            cv if isinstance(cv, Integral) or hasattr(cv, "get_n_splits") else "loo" if self.groups is None else 5
         )
 
     @cached_property

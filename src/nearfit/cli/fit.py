@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from nearfit.auto.estimators import AutoClassifier, AutoModel, AutoRegressor
 from nearfit.cli.arguments import check_paths, read_options
 from nearfit.cli.console import say
@@ -59,7 +61,9 @@ def _fit_here(given: Any) -> AutoModel:
         unreadable_images(rows, {name: ImageEncoder(given.encoder) for name in image_columns(rows.X)})
     )
     say(*skipped)
-    model = _unfitted(given, rows.task).fit(readable.X, readable.y, readable.groups)
+    # Marked as text for good, or a column of digits that --categorical named would be read as numbers again.
+    X = readable.X.cast({pl.String: pl.Categorical}) if isinstance(readable.X, pl.DataFrame) else readable.X
+    model = _unfitted(given, rows.task).fit(X, readable.y, readable.groups)
     needed = {column.name for column in model._intake.columns}
     columns = [column for column in rows.columns if column.name in needed or model._intake.holds_objects]
     lines = None if is_arrays(given.data) or is_images(given.data) else readable.written[LINE].to_numpy()

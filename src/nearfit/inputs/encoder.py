@@ -10,12 +10,11 @@ from nearfit.estimators.base import Estimator
 from nearfit.estimators.targets import encode_labels
 from nearfit.inputs.frames import as_frame, roles_of, typed
 from nearfit.inputs.tables.labels import whole_number_task
-from nearfit.inputs.treatments import Treatment, learn_treatments
+from nearfit.inputs.treatments import Categories, Treatment, learn_treatments
 from nearfit.runtime.arrays import Array, spans
 from nearfit.runtime.threads import thread_map
 
-_ROWS_WORTH_THREADS = 5000
-_CELLS_AT_ONCE = 1 << 18
+_ROWS_AT_ONCE = 10_000
 
 
 class Encoded(NamedTuple):
@@ -38,18 +37,25 @@ def encode(treatments: list[Treatment], frame: pl.DataFrame, purpose: str, targe
     """`purpose` is "distance", "plain", "straight" or "curved". `targets` marks the rows as the training ones."""
     kind = np.float64 if purpose in ("plain", "straight") else np.float32
 
-    def encoded(treatment: Treatment) -> tuple[list[str], Array]:
-        features = treatment.features(frame[treatment.column], purpose, targets)
-        values = np.array([feature.values for feature in features], kind).reshape(-1, frame.height)
-        return [feature.label for feature in features], values
+    def encoded(treatment: Treatment, rows: slice) -> tuple[list[str], Array]:
+        cells = frame[treatment.column][rows]
+        features = treatment.features(cells, purpose, targets)
+        return [own.label for own in features], np.array([own.values for own in features], kind).reshape(-1, len(cells))
 
-    parts = list(map(encoded, treatments)) if frame.height < _ROWS_WORTH_THREADS else thread_map(encoded, treatments)
-    labels = [label for own, _ in parts for label in own]
+    # Categories need all their rows at once. Numbers, which have many more features, go a block at a time.
+    first, *later = spans(frame.height, _ROWS_AT_ONCE)
+    parts = [encoded(own, slice(None) if isinstance(own, Categories) else first) for own in treatments]
+    labels = [label for names, _ in parts for label in names]
     matrix = np.empty((frame.height, len(labels)), kind)
-    if labels:
-        # Transposed a block at a time, which stays in the cache.
-        blocks = spans(frame.height, _CELLS_AT_ONCE // len(labels))
-        thread_map(lambda rows: np.copyto(matrix[rows], np.vstack([values[:, rows] for _, values in parts]).T), blocks)
+
+    def fill(rows: slice) -> None:
+        lines = [
+            values[:, rows] if rows is first or isinstance(own, Categories) else encoded(own, rows)[1]
+            for own, (_, values) in zip(treatments, parts, strict=True)
+        ]
+        matrix[rows] = np.vstack(lines).T
+
+    thread_map(fill, [first, *later] if labels else [])
     return Encoded(
         matrix, labels, [own.column for own, (names, _) in zip(treatments, parts, strict=True) for _ in names]
     )

@@ -25,7 +25,9 @@ def unreadable_images(rows: Rows, encoders: Mapping[str, Any]) -> dict[int, str]
 
 
 def is_images(path: str) -> bool:
-    return Path(path).suffix.lower() in SUFFIXES or (Path(path).is_dir() and not is_parquet(path))
+    if not Path(path).is_dir():
+        return Path(path).suffix.lower() in SUFFIXES
+    return not is_parquet(path) or bool(find_images(Path(path)))
 
 
 def image_rows(paths: Sequence[str], *, labelled: bool) -> Rows:

@@ -17,6 +17,12 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
+def unshared(count: int, value: float, dtype: DTypeLike) -> Array:
+    """A small array with cache lines to itself. Side by side, two threads' counters would stall each other."""
+    margin = 2 * CACHE_LINE // 4
+    return np.full(count + 2 * margin, value, dtype)[margin:-margin]
+
+
 def read_only(array: Array, dtype: DTypeLike | None = None) -> Array:
     """A C-ordered view that cannot be written, so that numba compiles one signature for all inputs."""
     view = np.ascontiguousarray(array, dtype).view()

@@ -77,6 +77,11 @@ def kernel(function: Function) -> Function:
     return _compile(function)
 
 
+def lean_kernel(function: Function) -> Function:
+    """A kernel that may not allocate: counting references would cost more than its work on a small query."""
+    return _compile(function, _nrt=False)
+
+
 def reordering_kernel(function: Function) -> Function:
     """A kernel whose sums may be reordered and fused so that they vectorise. NaN and infinity still hold."""
     return _compile(function, fastmath={"reassoc", "contract"})
@@ -103,10 +108,10 @@ def pasted(function: Function) -> Function:
 
 
 def variant(name: object) -> Callable[[Function], Function]:
-    """Compile a closure as a kernel, under a name that keeps it apart from its siblings in the cache."""
+    """Compile a closure as a lean kernel, under a name that keeps it apart from its siblings in the cache."""
 
     def compile_variant(function: Function) -> Function:
         function.__qualname__ += f"_{name}"
-        return kernel(function)
+        return lean_kernel(function)
 
     return compile_variant

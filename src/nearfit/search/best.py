@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearfit.runtime import progress
-from nearfit.runtime.arrays import Array, round_up, spans
-from nearfit.runtime.jit import inlined, kernel, pasted, subroutine
+from nearfit.runtime.arrays import Array, round_up, spans, unshared
+from nearfit.runtime.jit import inlined, kernel, subroutine
 from nearfit.runtime.lanes import LANES, bit_count, load
 from nearfit.runtime.threads import thread_count, thread_map
 from nearfit.search.index import Neighbors
@@ -31,7 +31,8 @@ class Best(NamedTuple):
 
 def new_best(n_slots: int, k: int) -> Best:
     shape = n_slots + 1, round_up(2 * k + LANES, _RUN)
-    return Best(k, np.empty(shape), np.zeros(shape, np.int32), np.zeros(n_slots, np.int64), np.full(n_slots, np.inf))
+    distances, rows = (unshared(shape[0] * shape[1], 0, kind).reshape(shape) for kind in (np.float64, np.int32))
+    return Best(k, distances, rows, unshared(n_slots, 0, np.int64), unshared(n_slots, np.inf, np.float64))
 
 
 @inlined
@@ -83,7 +84,7 @@ def trim(best: Best, slot: int) -> None:
         best.worst[slot] = distances[slot, kept - 1]
 
 
-@pasted
+@inlined
 def offer(best: Best, slot: int, distance: float, row: int) -> None:
     """Consider a row, at most once for each query."""
     worst = best.worst[slot]

@@ -8,6 +8,7 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -66,20 +67,24 @@ def _frame(rows: Sequence[Row], names: list[str], unit: str = "Line") -> pl.Data
 
 def _rows(block: bytes, separator: str, first_line: int) -> list[Row]:
     csv.field_size_limit(MAX_LINE_BYTES)
-    reader, rows, line = (
-        csv.reader(io.StringIO(block.decode() + "\0\n"), delimiter=separator, skipinitialspace=separator != " "),
-        [],
-        first_line,
-    )
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=separator != " ")
+    # The last line lets an unclosed quote on the one before it show, as a record of several lines.
+    lines = [*io.StringIO(block.decode()), "\n"]
+    reader, rows, start = read(lines), [], 0
     try:
         for cells in reader:
-            rows.append((line, cells))
-            line = first_line + reader.line_num
-    except csv.Error:
-        raise ValueError(f"Line {line} has a cell of more than {MAX_LINE_BYTES:,} characters.") from None
-    # The marker added above is a row of its own, unless an open quote swallowed it.
-    if rows[-1][1] != ["\0"]:
-        raise ValueError(f"Line {rows[-1][0]} opens a quote that is never closed.")
+            if reader.line_num > start + 1:
+                # A stray quote would otherwise swallow rows silently, up to the next one.
+                next(read(lines[start : reader.line_num], strict=True))
+            rows.append((first_line + start, cells))
+            start = reader.line_num
+    except csv.Error as error:
+        cause = (
+            f"has a cell of more than {MAX_LINE_BYTES:,} characters"
+            if "limit" in str(error)
+            else "opens a quote that it does not close"
+        )
+        raise ValueError(f"Line {first_line + start} {cause}.") from None
     return rows[:-1]
 
 
@@ -142,11 +147,9 @@ def _delimited(path: str, options: ReadOptions, expected: Sequence[str], as_writ
                 schema = {name: pl.Float64 if name in plain else pl.String for name in layout.names}
                 schema |= {f" {spare}": pl.String for spare in range(n_spare)}
             n_lines = block.count(b"\n")
-            frame = (
-                None
-                if b' "' in block[:4096] and f'{separator} "'.encode() in block
-                else _quick_frame(block, separator, schema, line, n_lines)
-            )
+            # The columnar reader takes a quote after a space for text.
+            spaced = f'{separator} "'.encode() in block[: 1 << 16]
+            frame = None if spaced else _quick_frame(block, separator, schema, line, n_lines)
             if frame is None or any(frame[f" {spare}"].count() for spare in range(n_spare)):
                 frame = _frame(_rows(block, separator, line), layout.names)
             yield frame.select(pl.nth(range(1 + len(layout.names))))

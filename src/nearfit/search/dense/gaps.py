@@ -124,9 +124,9 @@ def _fold_group(kind: int, p: float, panel: Array, queries: Array, first: int) -
 @cache
 def _sifter(kind: int) -> Callable[..., None]:
     @variant(kind)
-    def sift(search: Search, queries: Array, margins: Array, panel: Array, start: int, stop: int) -> None:
+    def sift(search: Search, queries: Array, margins: Array, scratch: tuple[Array, ...], start: int, stop: int) -> None:
         n_slots, p, limits = len(search.asked), search.space.p, search.shortlist.limits
-        placed, cuts = np.empty(queries.shape[1], np.float32), np.empty(len(queries), np.float32)
+        panel, placed, cuts = scratch
         for slot in range(len(cuts)):
             cuts[slot] = np.inf if slot < n_slots else -1.0
         for first_row in range(start, stop, _PANEL):
@@ -167,5 +167,6 @@ class GapScreen:
         n_slots, space = len(search.asked), search.space
         queries = np.zeros((n_slots + -n_slots % _GROUP, len(space.centre)), np.float32)
         margins, panel = np.empty((n_slots, 3)), aligned_zeros((search.points.width, _PANEL), np.float32)
+        scratch = panel, np.empty(queries.shape[1], np.float32), np.empty(len(queries), np.float32)
         _place_queries(space, search.queries, search.asked, queries, margins)
-        return lambda rows: _sifter(folding_kind(space))(search, queries, margins, panel, rows.start, rows.stop)
+        return lambda rows: _sifter(folding_kind(space))(search, queries, margins, scratch, rows.start, rows.stop)

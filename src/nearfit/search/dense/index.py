@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array, round_up, spans
+from nearfit.runtime.arrays import Array, round_up, spans, unshared
 from nearfit.runtime.threads import serial_blas, thread_count, thread_map
 from nearfit.search.best import finish, in_batches, new_best
 from nearfit.search.dense.direct import scan
-from nearfit.search.dense.gaps import GapScreen, folding_kind
+from nearfit.search.dense.gaps import GapScreen
 from nearfit.search.dense.gpu import TorchScreen
 from nearfit.search.dense.points import COSINE, HAMMING, MINKOWSKI, Points, points_of, readable, require_finite
 from nearfit.search.dense.processor import choose_screen, forced_screen
@@ -19,7 +19,7 @@ from nearfit.search.dense.products import BlasScreen, ByteScreen, Sift
 from nearfit.search.dense.shortlist import Search, conclude_all, new_search
 from nearfit.search.dense.space import Space, clusters_of, fit_space
 from nearfit.search.dense.tiles import TILE
-from nearfit.search.dense.tree import Tree, build_tree, find_leaves, walker
+from nearfit.search.dense.tree import Tree, build_tree, find_leaves, walk_tree
 from nearfit.search.index import Index, Neighbors, merge, stacked
 
 # Costs are rough nanoseconds on one core. They choose a route, and never change an answer.
@@ -154,8 +154,8 @@ class DenseIndex(Index):
 
     def _probe(self, queries: Points, asked: Array, k: int, size: int) -> float:
         tree = build_tree(self.space, self.points, np.linspace(0, self.n_rows - 1, size).astype(np.int64))
-        search = new_search(self.space, self.points, queries, np.zeros(1, np.int64), k)
-        leaves = walker(folding_kind(self.space))(tree, search, asked, Neighbors.empty(asked[-1] + 1, k))
+        search = new_search(self.space, self.points, queries, unshared(1, 0, np.int64), k)
+        leaves = walk_tree(tree, search, asked, Neighbors.empty(asked[-1] + 1, k))
         return float(leaves * tree.leaf_rows + 20 * search.confirmed[0]) / len(asked)
 
     def _walk(self, queries: Points, n_queries: int, k: int, cost: float) -> Neighbors:
@@ -166,8 +166,8 @@ class DenseIndex(Index):
             order = np.argsort((order * 0xFFFF // tree.n_leaves).astype(np.uint16), kind="stable")
 
         def answer(batch: slice, found: Neighbors) -> None:
-            search = new_search(space, self.points, queries, np.zeros(1, np.int64), k)
-            walker(folding_kind(space))(tree, search, order[batch], found)
+            search = new_search(space, self.points, queries, unshared(1, 0, np.int64), k)
+            walk_tree(tree, search, order[batch], found)
 
         most = int(_NS_PER_CALL / 10 / cost) + 1
         return in_batches(n_queries, k, most, answer, threaded=n_queries * cost > _NS_WORTH_THREADS)

@@ -10,7 +10,7 @@ from numba import types
 from numba.core.cgutils import alloca_once
 
 from nearfit.runtime import llvm
-from nearfit.runtime.arrays import Array, round_up, spans
+from nearfit.runtime.arrays import Array, round_up, spans, unshared
 from nearfit.runtime.jit import inlined, kernel, subroutine
 from nearfit.runtime.lanes import LANES, Lanes, absolute, bit_count, greatest, larger, load, load_eight, store, total
 from nearfit.runtime.llvm import F32, F64, I8, I16, I32, I64, Vector, intrinsic
@@ -219,7 +219,7 @@ def row_blocks(X: Array) -> list[slice]:
 
 
 def row_buffer(width: int) -> Array:
-    return np.zeros(round_up(width, LANES))
+    return unshared(round_up(width, LANES), 0, np.float64)
 
 
 def _in_place(X: Array) -> Points:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array, round_up
-from nearfit.runtime.jit import inlined, kernel, pasted, subroutine
+from nearfit.runtime.arrays import Array, round_up, unshared
+from nearfit.runtime.jit import inlined, lean_kernel, pasted, subroutine
 from nearfit.runtime.lanes import (
     ALL_LANES,
     LANES,
@@ -57,9 +57,10 @@ class Search(NamedTuple):
 def new_search(space: Space, points: Points, queries: Points, asked: Array, k: int) -> Search:
     n_slots, capacity = len(asked), round_up(3 * k + 384, LANES) + _HEADROOM
     lower, upper = np.empty((2, n_slots, capacity), np.float32)
-    counts, due, limits = np.zeros(n_slots, np.int64), np.full(n_slots, k), np.full(n_slots, np.inf, np.float32)
+    counts, due = unshared(n_slots, 0, np.int64), unshared(n_slots, k, np.int64)
+    limits = unshared(n_slots, np.inf, np.float32)
     shortlist = Shortlist(k, lower, upper, np.empty(lower.shape, np.int32), counts, due, limits)
-    query, confirmed = row_buffer(points.width), np.zeros(1, np.int64)
+    query, confirmed = row_buffer(points.width), unshared(1, 0, np.int64)
     return Search(space, points, queries, asked, shortlist, new_best(n_slots, k), query, confirmed)
 
 
@@ -152,7 +153,7 @@ def conclude(search: Search, slot: int, found: Neighbors, line: int) -> None:
     search.shortlist.limits[slot] = np.inf
 
 
-@kernel
+@lean_kernel
 def conclude_all(search: Search, found: Neighbors) -> None:
     for slot in range(len(search.asked)):
         conclude(search, slot, found, slot)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array, aligned_zeros, round_up, spans
+from nearfit.runtime.arrays import Array, aligned_zeros, round_up, spans, unshared
 from nearfit.runtime.jit import inlined, kernel, variant
 from nearfit.runtime.lanes import (
     ALL_LANES,
@@ -30,7 +30,7 @@ from nearfit.runtime.lanes import (
     where,
 )
 from nearfit.runtime.threads import thread_map
-from nearfit.search.dense.gaps import admit_folded, fold, folded_limit, margins_for
+from nearfit.search.dense.gaps import admit_folded, fold, folded_limit, folding_kind, margins_for
 from nearfit.search.dense.points import CHEBYSHEV, Points
 from nearfit.search.dense.ranks import exact_rank
 from nearfit.search.dense.shortlist import Search, conclude, tighten
@@ -182,13 +182,12 @@ def _folded_box_distance(tree: Tree, node: int, kind: int, p: float, query: Arra
 
 
 @cache
-def walker(kind: int) -> Callable[[Tree, Search, Array, Neighbors], int]:
+def _walker(kind: int) -> Callable[..., int]:
     @variant(kind)
-    def walk(tree: Tree, search: Search, asked: Array, found: Neighbors) -> int:
-        """Answer queries one after another in a search's single slot. Returns the leaves visited."""
+    def walk(
+        tree: Tree, search: Search, asked: Array, found: Neighbors, query: Array, stack: Array, gaps: Array
+    ) -> int:
         space, p, visited = search.space, search.space.p, 0
-        query, stack = np.empty(len(space.centre), np.float32), np.empty((_DEPTH, 3), np.int64)
-        gaps = np.empty(_DEPTH, np.float32)
         for turn in range(len(asked)):
             line = search.asked[0] = asked[turn]
             upcoming = asked[min(turn + 4, len(asked) - 1)]
@@ -235,3 +234,10 @@ def walker(kind: int) -> Callable[[Tree, Search, Array, Neighbors], int]:
         return visited
 
     return walk
+
+
+def walk_tree(tree: Tree, search: Search, asked: Array, found: Neighbors) -> int:
+    """Answer queries one after another in a search's single slot. Returns the leaves visited."""
+    query, gaps = (unshared(size, 0, np.float32) for size in (len(search.space.centre), _DEPTH))
+    stack = unshared(3 * _DEPTH, 0, np.int64).reshape(-1, 3)
+    return _walker(folding_kind(search.space))(tree, search, asked, found, query, stack, gaps)
