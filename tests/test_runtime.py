@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from nearfit import NearestNeighbors
+from nearfit.search.dense.processor import available_screens
 
 from support import ROOT, python
 
@@ -69,6 +70,12 @@ def test_a_processor_with_no_vector_extensions():
         print(*processor.available_screens())
     """
     assert python(code, NUMBA_CPU_NAME="generic").split() == ["True", "True", "blas"]
+
+
+@pytest.mark.skipif("vnni" in available_screens(), reason="the contract tests run the real instructions")
+def test_avx512_on_a_software_model():
+    path = ROOT / "tests" / "avx512_model.py"
+    assert python(path.read_text(), NEARFIT_CACHE=str(path)).split() == ["True"] * 3 + ["compress", "vpdpbusd"]
 
 
 @x86_only

@@ -78,6 +78,17 @@ HARD = ["plain", "offset", "one wide column", "outliers", "tight clusters", "dup
 HARD += ["mixed magnitudes", "ties", "sorted", "constant"]
 
 
+@pytest.mark.parametrize("width", [16, 31, 32, 33, 64, 100, 1000])
+@pytest.mark.parametrize("screen", available_screens())
+def test_the_largest_products_do_not_overflow(screen, width, monkeypatch):
+    """Every code is at its peak, and each query is parallel to its nearest row and opposite to another."""
+    rng = np.random.default_rng(0)
+    signs = np.vstack([np.ones(width), rng.choice([-1.0, 1.0], (149, width))])
+    X = np.vstack([signs, -signs, np.zeros((200, width))])
+    found = build(X, "euclidean", screen, monkeypatch).query(1.25 * X[:300], 3)
+    assert_array_equal(found.rows, naive.nearest(cdist(1.25 * X[:300], X), 3)[1])
+
+
 @pytest.mark.parametrize("name", HARD)
 @pytest.mark.parametrize("metric", KINDS)
 def test_direct_scan_matches_the_naive_reference(metric, name):

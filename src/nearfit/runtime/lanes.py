@@ -6,7 +6,7 @@ that is wider than the processor's registers, so the same code serves every proc
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numba
@@ -92,15 +92,34 @@ def _extreme(sign: str) -> Callable[..., Any]:
     return lambda builder, left, right: builder.select(builder.fcmp_ordered(sign, left, right), left, right)
 
 
-def _reduction(combine: Callable[..., Any], lanes: Lanes) -> Any:
+def _add(builder: Any, left: Any, right: Any) -> Any:
+    return builder.fadd(left, right)
+
+
+def _combined(builder: Any, combine: Callable[..., Any], vector: Any, steps: Iterable[int]) -> Any:
+    """Each lane combined with the one a step away, for each step in turn."""
+    for step in steps:
+        partners = llvm.shuffle(builder, vector, vector, [lane ^ step for lane in range(vector.type.count)])
+        vector = combine(builder, vector, partners)
+    return vector
+
+
+def _reduction(combine: Callable[..., Any], lanes: Lanes, steps: Iterable[int]) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector, step = arguments[0], 1
-        while step < lanes.count:
-            partners = llvm.shuffle(builder, vector, vector, [lane ^ step for lane in range(lanes.count)])
-            vector, step = combine(builder, vector, partners), 2 * step
-        return builder.extract_element(vector, I32(0))
+        within = [step for step in steps if step < lanes.count]
+        return builder.extract_element(_combined(builder, combine, arguments[0], within), I32(0))
 
     return lanes.dtype(lanes), lower
+
+
+@intrinsic
+def pair_totals(_: Any, vector: Any) -> Any:
+    """Lanes 0 and 1 of each four receive the sum of all such lanes, and so do lanes 2 and 3."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _combined(builder, _add, arguments[0], (1, 4, 8))
+
+    return vector(vector), lower
 
 
 absolute = intrinsic(lambda _, a: _lanewise(_builtin("fabs"), a))
@@ -111,9 +130,9 @@ multiply_add = intrinsic(lambda _, a, b, c: _lanewise(_builtin("fmuladd"), a, b,
 larger = intrinsic(lambda _, a, b: _lanewise(_extreme(">"), a, b))
 smaller = intrinsic(lambda _, a, b: _lanewise(_extreme("<"), a, b))
 # Sums neighbouring lanes first, in the same order on every processor.
-total = intrinsic(lambda _, a: _reduction(lambda builder, left, right: builder.fadd(left, right), a))
-greatest = intrinsic(lambda _, a: _reduction(_extreme(">"), a))
-least = intrinsic(lambda _, a: _reduction(_extreme("<"), a))
+total = intrinsic(lambda _, a: _reduction(_add, a, (1, 2, 4, 8)))
+greatest = intrinsic(lambda _, a: _reduction(_extreme(">"), a, (8, 4, 2, 1)))
+least = intrinsic(lambda _, a: _reduction(_extreme("<"), a, (8, 4, 2, 1)))
 bit_count = intrinsic(lambda _, bits: (types.int64(types.int64), lambda c, builder, s, args: builder.ctpop(args[0])))
 lowest_bit = intrinsic(
     lambda _, bits: (types.int64(types.int64), lambda c, builder, s, args: builder.cttz(args[0], I1(0)))
@@ -192,27 +211,47 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.void(array, types.int64, vector), lower
 
 
+def _compressed(context: Any, builder: Any, values: Any, bits: Any) -> Any:
+    """One register, with the chosen lanes moved to its front."""
+    kind = values.type
+    if kind.count == LANES:
+        flags = llvm.to_flags(builder, bits, LANES)
+        return call(builder, f"llvm.x86.avx512.mask.compress.{llvm.suffix(kind)}", kind, values, values, flags)
+    if kind.count == 1:
+        return values
+    orders = bytes(lane for mask in range(256) for lane in sorted(range(8), key=lambda lane: ~mask >> lane & 1))
+    table = builder.ptrtoint(context.insert_const_bytes(builder.module, orders, "lane_orders"), I64)
+    order = builder.zext(llvm.fetch(builder, table, builder.mul(bits, I64(8)), Vector(I8, 8)), Vector(I32, 8))
+    return call(builder, "llvm.x86.avx2.permd", order.type, builder.bitcast(values, order.type), order)
+
+
 @intrinsic
 def store_chosen(_: Any, array: Any, offset: Any, vector: Any, bits: Any) -> Any:
-    """Store the lanes whose bits are set, one after another, and touch nothing beyond them."""
+    """Store the 32-bit lanes whose bits are set, one after another. The rest of a whole vector may be overwritten."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        values, flags = arguments[2], llvm.to_flags(builder, arguments[3], LANES)
-        count, name = builder.ctpop(arguments[3]), llvm.suffix(values.type)
-        target = _element(context, builder, array, arguments, count)
-        if llvm.has_feature("avx512f"):
-            # Compressing straight into memory is microcoded on some processors.
-            packed = call(builder, f"llvm.x86.avx512.mask.compress.{name}", values.type, values, values, flags)
-            kept = llvm.first_flags(builder, count, LANES)
-            call(builder, f"llvm.masked.store.{name}.p0", VOID, packed, target, I32(1), kept)
-            return
-        discard = cgutils.alloca_once(builder, values.type.element)
-        for lane in range(LANES):
-            flag = builder.extract_element(flags, I32(lane))
-            builder.store(builder.extract_element(values, I32(lane)), builder.select(flag, target, discard))
-            target = builder.gep(target, [builder.zext(flag, I64)])
+        values, bits = arguments[2:]
+        target = _element(context, builder, array, arguments, I64(LANES))
+        size = LANES if llvm.has_feature("avx512f") else 8 if llvm.has_feature("avx2") else 1
+        for first in range(0, LANES, size):
+            own = builder.and_(builder.lshr(bits, I64(first)), I64((1 << size) - 1))
+            packed = _compressed(
+                context, builder, llvm.shuffle(builder, values, values, range(first, first + size)), own
+            )
+            builder.store(packed, builder.bitcast(target, packed.type.as_pointer()), align=1)
+            target = builder.gep(target, [builder.ctpop(own)])
 
     return types.void(array, types.int64, vector, types.int64), lower
+
+
+@intrinsic
+def reference(_: Any, value: Any) -> Any:
+    """A pointer to a copy on the stack, read as `pointer[0]`. A large tuple is otherwise copied at each call."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once_value(builder, arguments[0])
+
+    return types.CPointer(value)(value), lower
 
 
 @intrinsic

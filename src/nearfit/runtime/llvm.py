@@ -40,6 +40,11 @@ def fetch(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
     return builder.load(pointer(builder, address, offset, kind), align=1)
 
 
+def settled(builder: Any, register: Any) -> Any:
+    """The same AVX register, past an empty instruction that stops LLVM from regrouping a sum until it spills."""
+    return builder.asm(ir.FunctionType(register.type, [register.type]), "", "=x,0", [register], side_effect=False)
+
+
 def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(first, second, Vector(I32, len(lanes))(list(lanes)))
 

@@ -26,10 +26,12 @@ from nearfit.runtime.lanes import (
     larger,
     load,
     multiply_add,
+    reference,
     root,
     smaller,
     where,
 )
+from nearfit.runtime.llvm import has_feature
 from nearfit.search.dense.points import CHEBYSHEV, COSINE, EUCLIDEAN, HAMMING, MANHATTAN, MINKOWSKI, Points
 from nearfit.search.dense.products import Sift
 from nearfit.search.dense.shortlist import Search, admit, query_ceiling, tighten
@@ -121,12 +123,21 @@ def _fold_group(kind: int, p: float, panel: Array, queries: Array, first: int) -
     return a0, a1, b0, b1, c0, c1, d0, d1
 
 
+@inlined
+def _fold_group_in_halves(kind: int, p: float, panel: Array, queries: Array, first: int) -> tuple[Any, ...]:
+    """Two passes, for processors whose registers hold half the sums. LLVM drops the half that each leaves unused."""
+    left, right = _fold_group(kind, p, panel, queries, first), _fold_group(kind, p, panel, queries, first)
+    return left[0], right[1], left[2], right[3], left[4], right[5], left[6], right[7]
+
+
 @cache
 def _sifter(kind: int) -> Callable[..., None]:
+    fold_group = _fold_group if has_feature("avx512f") else _fold_group_in_halves
+
     @variant(kind)
     def sift(search: Search, queries: Array, margins: Array, scratch: tuple[Array, ...], start: int, stop: int) -> None:
         n_slots, p, limits = len(search.asked), search.space.p, search.shortlist.limits
-        panel, placed, cuts = scratch
+        (panel, placed, cuts), held = scratch, reference(search)
         for slot in range(len(cuts)):
             cuts[slot] = np.inf if slot < n_slots else -1.0
         for first_row in range(start, stop, _PANEL):
@@ -135,7 +146,7 @@ def _sifter(kind: int) -> Callable[..., None]:
                 for column in range(len(panel)):
                     panel[column, lane] = placed[column]
             for first in range(0, n_slots, _GROUP):
-                sums = _fold_group(kind, p, panel, queries, first)
+                sums = fold_group(kind, p, panel, queries, first)
                 if not (
                     (smaller(sums[0], sums[1]) <= cuts[first])
                     | (smaller(sums[2], sums[3]) <= cuts[first + 1])
@@ -148,7 +159,7 @@ def _sifter(kind: int) -> Callable[..., None]:
                     if folded <= cuts[slot]:
                         own = Margins(margins[slot, 0], margins[slot, 1], margins[slot, 2])
                         if admit_folded(search, slot, kind, folded, own, rows, rows < stop):
-                            tighten(search, slot)
+                            tighten(held, slot)
                         cuts[slot] = folded_limit(kind, p, limits[slot], own)
 
     return sift

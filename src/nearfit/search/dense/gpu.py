@@ -7,7 +7,7 @@ import numpy as np
 from nearfit.runtime.arrays import Array, spans
 from nearfit.runtime.extras import require
 from nearfit.runtime.jit import kernel
-from nearfit.runtime.lanes import counting_from, filled
+from nearfit.runtime.lanes import counting_from, filled, reference
 from nearfit.search.dense.points import Points
 from nearfit.search.dense.products import SLACK, Sift
 from nearfit.search.dense.shortlist import Search, admit, query_ceiling, tighten
@@ -33,12 +33,13 @@ def torch_device(device: Any) -> Any:
 
 @kernel
 def _admit_pairs(search: Search, slots: Array, rows: Array, lower: Array, upper: Array, lengths: Array) -> None:
+    held = reference(search)
     for pair, slot in enumerate(slots):
         ceiling = query_ceiling(search.space, search.queries, search.asked[slot], lengths[slot])
         if admit(
             search.shortlist, slot, filled(lower[pair]), filled(upper[pair]), ceiling, counting_from(rows[pair]), 1
         ):
-            tighten(search, slot)
+            tighten(held, slot)
 
 
 class TorchScreen:

@@ -19,7 +19,7 @@ from nearfit.search.dense.products import BlasScreen, ByteScreen, Sift
 from nearfit.search.dense.shortlist import Search, conclude_all, new_search
 from nearfit.search.dense.space import Space, clusters_of, fit_space
 from nearfit.search.dense.tiles import TILE
-from nearfit.search.dense.tree import Tree, build_tree, find_leaves, walk_tree
+from nearfit.search.dense.tree import Tree, build_tree, nearby_order, walk_tree
 from nearfit.search.index import Index, Neighbors, merge, stacked
 
 # Costs are rough nanoseconds on one core. They choose a route, and never change an answer.
@@ -159,11 +159,8 @@ class DenseIndex(Index):
         return float(leaves * tree.leaf_rows + 20 * search.confirmed[0]) / len(asked)
 
     def _walk(self, queries: Points, n_queries: int, k: int, cost: float) -> Neighbors:
-        tree, space, order = self._tree, self.space, np.arange(n_queries)
-        if n_queries > _BATCH and self.n_rows > _PROBE_ROWS:
-            parts = spans(n_queries, 1 << 15)
-            thread_map(lambda part: find_leaves(tree, space, queries, part.start, part.stop, order), parts)
-            order = np.argsort((order * 0xFFFF // tree.n_leaves).astype(np.uint16), kind="stable")
+        tree, space, worth_sorting = self._tree, self.space, n_queries > _BATCH and self.n_rows > _PROBE_ROWS
+        order = nearby_order(tree, space, queries, n_queries) if worth_sorting else np.arange(n_queries)
 
         def answer(batch: slice, found: Neighbors) -> None:
             search = new_search(space, self.points, queries, unshared(1, 0, np.int64), k)

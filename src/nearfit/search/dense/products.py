@@ -15,14 +15,18 @@ from nearfit.runtime.arrays import Array, aligned_zeros, round_up, spans
 from nearfit.runtime.jit import inlined, kernel, variant
 from nearfit.runtime.lanes import (
     LANES,
+    as_floats,
     as_integers,
     counting_from,
     filled,
+    greatest,
     larger,
     load,
     low_bytes,
     lowest_bit,
     multiply_add,
+    pair_totals,
+    reference,
     root,
     rounded,
     store,
@@ -40,6 +44,7 @@ from nearfit.search.dense.tiles import (
     ERROR_FACTOR,
     QUERY_TERMS,
     SCALE,
+    SEGMENT,
     SQUARE,
     STRIP,
     STRIP_TESTS,
@@ -56,6 +61,7 @@ Sift = Callable[[slice], None]
 SLACK = 32 * ROUNDING
 # Palette 1, with eight tiles of 16 rows by 64 bytes.
 _AMX_CONFIGURATION = np.array([1] + [0] * 15 + [64, 0] * 8 + [0] * 16 + [16] * 8 + [0] * 8, np.uint8)
+_AVX2_OFFSET = 64
 _PACK_CELLS = 1 << 20
 _BLAS_ROWS = 31 * TILE
 
@@ -90,27 +96,61 @@ def _quantise(placed: Array, peak: float, levels: int, offset: int, codes: Array
     return scale, square * scale * scale, length, total(sums)
 
 
+@inlined
+def _place_for_codes(space: Space, points: Points, row: int, offset: int, placed: Array) -> float:
+    """Place a row, and return the size that its largest code will stand for.
+
+    For AVX2, the 16 codes that share a 16-bit sum get a length of at most 1.99 · levels, plus 2 from rounding.
+    That is 255 for rows and 128 for queries, so by Cauchy-Schwarz their product fits.
+    """
+    peak = place_row(space, points, row, placed, 0)[0]
+    if offset != _AVX2_OFFSET:
+        return peak
+    squares = filled(np.float32(0))
+    for column in range(0, len(placed), SEGMENT):
+        front, back = load(placed, column), load(placed, column + LANES)
+        squares = larger(squares, pair_totals(multiply_add(front, front, back * back)))
+    return max(peak, math.sqrt(greatest(squares)) / 1.99)
+
+
+@inlined
+def _whole_segments(width: int) -> int:
+    return (width + SEGMENT - 1) // SEGMENT * SEGMENT
+
+
 @kernel
 def _pack(space: Space, points: Points, start: int, stop: int, offset: int, panels: Array, terms: Array) -> None:
-    placed = np.empty(len(space.centre), np.float32)
-    codes = np.zeros(max(len(placed), 4 * panels.shape[1]), np.uint8)
-    fours = codes.view(np.int32)
-    for row in range(start, stop):
-        scale, square, error, code_sum = _quantise(
-            placed, place_row(space, points, row, placed, 0)[0], 127, 0, codes, 0
-        )
-        for four in range(panels.shape[1]):
-            panels[row // LANES, four, row % LANES] = fours[four]
-        tile, lane = row // TILE, row % TILE
-        terms[tile, SCALE, lane], terms[tile, SQUARE, lane] = scale, square
-        terms[tile, ERROR, lane], terms[tile, CODE_SUM, lane] = error, -offset * code_sum
+    """A panel's rows go through each stage together, so that their long chains of dependent steps overlap."""
+    placed, peaks = np.zeros((LANES, _whole_segments(points.width)), np.float32), np.empty(LANES)
+    codes, sums = np.zeros((LANES, max(placed.shape[1], 4 * panels.shape[1])), np.uint8), np.empty(LANES, np.int32)
+    fours, signed = codes.view(np.int32), codes.view(np.int8)
+    n_segments = placed.shape[1] // SEGMENT * (offset == _AVX2_OFFSET)
+    n_fours = panels.shape[1] - n_segments
+    for first in range(start, stop, LANES):
+        n_rows, panel, tile = min(LANES, stop - first), first // LANES, first // TILE
+        for lane in range(n_rows):
+            peaks[lane] = _place_for_codes(space, points, first + lane, offset, placed[lane])
+        for lane in range(n_rows):
+            scale, square, error, code_sum = _quantise(placed[lane], peaks[lane], 127, 0, codes, lane * codes.shape[1])
+            at = first % TILE + lane
+            terms[tile, SCALE, at], terms[tile, SQUARE, at] = scale, square
+            terms[tile, ERROR, at], terms[tile, CODE_SUM, at] = error, -offset * code_sum
+        for four in range(n_fours):
+            for lane in range(LANES):
+                panels[panel, four, lane] = fours[lane, four]
+        for segment in range(n_segments):
+            for lane in range(LANES):
+                at = lane * codes.shape[1] + segment * SEGMENT
+                both = as_floats(load(signed, at)) + as_floats(load(signed, at + LANES))
+                store(sums, 0, as_integers(pair_totals(both)) * -offset)
+                panels[panel, n_fours + segment, lane] = sums[0] & 0xFFFF | sums[2] << 16
 
 
 @kernel
 def _encode(space: Space, queries: Points, asked: Array, offset: int, stride: int, codes: Array, terms: Array) -> None:
-    placed = np.empty(len(space.centre), np.float32)
+    placed = np.zeros(_whole_segments(queries.width), np.float32)
     for slot in range(len(asked)):
-        peak = place_row(space, queries, asked[slot], placed, 0)[0]
+        peak = _place_for_codes(space, queries, asked[slot], offset, placed)
         scale, square, error, _ = _quantise(placed, peak, offset - 1, offset, codes, slot * stride)
         terms[slot, SCALE], terms[slot, SQUARE], terms[slot, ERROR] = scale, square, error + space.floor
 
@@ -148,7 +188,7 @@ def _sifter(name: str) -> Callable[[Search, Operands, int, int], None]:
             query_terms[slot, CEILING] = query_ceiling(search.space, search.queries, search.asked[slot], length)
             query_terms[slot, DOT_FACTOR] = -2 * query_terms[slot, SCALE]
             _follow_limit(shortlist, slot, query_terms, operands.slack)
-        out, shrink = operands.scratch.ctypes.data, 1 - operands.slack
+        held, out, shrink = reference(search), operands.scratch.ctypes.data, 1 - operands.slack
         products = out + 4 * STRIP * TILE
         if amx:
             configure_amx(_AMX_CONFIGURATION.ctypes.data)
@@ -162,13 +202,15 @@ def _sifter(name: str) -> Callable[[Search, Operands, int, int], None]:
                     source, step = products + first % TILE * 4 * TILE, 4 * TILE
                 strip_terms = query_terms.ctypes.data + 4 * QUERY_TERMS * first
                 hits = test_strip(source, step, panels, terms, strip_terms, shrink, out)
+                due = 0  # Tightening waits, so that no branch keeps the hits from overlapping.
                 while hits:
-                    hit = lowest_bit(hits)
-                    hits &= hits - 1
+                    hit, hits = lowest_bit(hits), hits & (hits - 1)
                     slot, half = first + hit // 2, 2 * tile + hit % 2
-                    if _admit_half(shortlist, slot, operands, half, hit, start + half * LANES, stop):
-                        tighten(search, slot)
-                        _follow_limit(shortlist, slot, query_terms, operands.slack)
+                    due |= _admit_half(shortlist, slot, operands, half, hit, start + half * LANES, stop) << hit // 2
+                while due:
+                    slot, due = first + lowest_bit(due), due & (due - 1)
+                    tighten(held, slot)
+                    _follow_limit(shortlist, slot, query_terms, operands.slack)
 
     return sift
 
@@ -187,8 +229,9 @@ class ByteScreen:
     """Rows packed once as int8, a quarter of their float32 size, for AMX, VNNI or AVX2."""
 
     def __init__(self, name: str, space: Space, points: Points, n_rows: int) -> None:
-        self.name, self._offset = name, 64 if name == "avx2" else 128
+        self.name, self._offset = name, _AVX2_OFFSET if name == "avx2" else 128
         self._stride, n_tiles = round_up(points.width, 64 if name == "amx" else 4), -(-n_rows // TILE)
+        self._stride += 4 * -(-points.width // SEGMENT) * (name == "avx2")
         self._panels = aligned_zeros((2 * n_tiles, self._stride // 4, LANES), np.int32)
         self._terms = aligned_zeros((n_tiles, 4, TILE), np.float32)
         thread_map(
@@ -198,7 +241,7 @@ class ByteScreen:
 
     def begin(self, search: Search) -> Sift:
         query_terms, scratch = _query_terms(len(search.asked)), _scratch()
-        codes = aligned_zeros((len(query_terms) * self._stride + LANES,), np.uint8)
+        codes = aligned_zeros((len(query_terms) * self._stride + SEGMENT,), np.uint8)
         _encode(search.space, search.queries, search.asked, self._offset, self._stride, codes, query_terms)
 
         def sift(rows: slice) -> None:

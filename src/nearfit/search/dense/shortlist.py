@@ -4,6 +4,7 @@ A query's limit is the k-th smallest upper bound so far. A row is dropped only w
 exceeds that, so the answer is exact whatever the screen: a poor one only makes the list longer.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from nearfit.runtime.lanes import (
     bit_count,
     load,
     prefetch,
+    reference,
     store_chosen,
     where,
 )
@@ -25,8 +27,8 @@ from nearfit.search.dense.ranks import loose_rank
 from nearfit.search.dense.space import FAR, Space, in_space
 from nearfit.search.index import Neighbors
 
-# The most rows admitted between two chances to tighten: a leaf of the tree.
-_HEADROOM = 8 * LANES
+# The most rows admitted between two chances to tighten, a leaf of the tree, and a vector for `store_chosen` to spoil.
+_HEADROOM = 9 * LANES
 _PREFETCH_BYTES = 1024
 _PREFETCH_AHEAD = 8
 
@@ -52,6 +54,10 @@ class Search(NamedTuple):
     best: Best
     query: Array  # the query being confirmed, widened
     confirmed: Array  # one counter of exact distances computed
+
+
+# A `reference` to a search.
+Held = Sequence[Search]
 
 
 def new_search(space: Space, points: Points, queries: Points, asked: Array, k: int) -> Search:
@@ -83,8 +89,9 @@ def admit(shortlist: Shortlist, slot: int, lower: Any, upper: Any, ceiling: floa
 
 
 @subroutine
-def _shrink(shortlist: Shortlist, slot: int) -> bool:
+def _shrink(held: Held, slot: int) -> bool:
     """Lower a slot's limit and drop the rows beyond it. True if bounds alone no longer make room."""
+    shortlist = held[0].shortlist
     count, k, capacity = shortlist.counts[slot], shortlist.k, shortlist.lower.shape[1]
     bound = loose_rank(shortlist.upper, slot, count, k)
     if bound < FAR / 2:
@@ -127,9 +134,9 @@ def _confirm(search: Search, slot: int, above: float, upto: float) -> None:
 
 
 @subroutine
-def settle(search: Search, slot: int) -> None:
+def settle(held: Held, slot: int) -> None:
     """Empty a slot's list into its best rows. The likeliest go first, since their distances rule others out."""
-    shortlist = search.shortlist
+    search, shortlist = held[0], held[0].shortlist
     count, k, done = shortlist.counts[slot], shortlist.k, -np.inf
     widen_row(search.queries, search.asked[slot], search.query)
     upto = loose_rank(shortlist.lower, slot, count, k) if count > k + k // 4 + 4 else np.inf
@@ -140,20 +147,21 @@ def settle(search: Search, slot: int) -> None:
 
 
 @pasted
-def tighten(search: Search, slot: int) -> None:
-    if _shrink(search.shortlist, slot):
-        settle(search, slot)
+def tighten(held: Held, slot: int) -> None:
+    if _shrink(held, slot):
+        settle(held, slot)
 
 
 @pasted
-def conclude(search: Search, slot: int, found: Neighbors, line: int) -> None:
+def conclude(held: Held, slot: int, found: Neighbors, line: int) -> None:
     """Write out a slot's answer and clear it for another query."""
-    settle(search, slot)
-    hand_over(search.best, slot, found, line)
-    search.shortlist.limits[slot] = np.inf
+    settle(held, slot)
+    hand_over(held[0].best, slot, found, line)
+    held[0].shortlist.limits[slot] = np.inf
 
 
 @lean_kernel
 def conclude_all(search: Search, found: Neighbors) -> None:
+    held = reference(search)
     for slot in range(len(search.asked)):
-        conclude(search, slot, found, slot)
+        conclude(held, slot, found, slot)

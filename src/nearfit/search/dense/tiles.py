@@ -1,10 +1,13 @@
 """The inner loop of the Euclidean screens: dot products of 8 queries with 32 rows, tested while in registers.
 
 Only the product depends on the processor. Rows are int8 in panels of [width / 4][16 rows][4 columns];
-queries are row-major uint8, offset so that they are not negative.
+queries are row-major uint8, offset so that they are not negative. For AVX2, four more bytes for each segment
+follow a row's codes: the two 16-bit sums that undo that offset.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import product
 from typing import Any
 
 from numba import types
@@ -19,27 +22,13 @@ STRIP, TILE = 8, 32
 SCALE, SQUARE, ERROR, CODE_SUM = range(4)
 DOT_FACTOR, ERROR_FACTOR, THRESHOLD, CEILING = range(4, 8)
 QUERY_TERMS = 8
+# AVX2 sums this many columns in two 16-bit lanes, which take alternate pairs of them.
+SEGMENT = 32
 
 _SUMS, _FLOATS = Vector(I32, LANES), Vector(F32, LANES)
 _VECTOR_BYTES = 4 * LANES
 # Vectors of dot products, by (query in the strip, half of the tile).
 Block = dict[tuple[int, int], Any]
-
-
-def _vnni_step(builder: Any, sums: Any, four: Any, rows: Any) -> Any:
-    octets = Vector(I8, 64)
-    operands = builder.bitcast(splat(builder, four, LANES), octets), builder.bitcast(rows, octets)
-    return call(builder, "llvm.x86.avx512.vpdpbusd.512", _SUMS, sums, *operands)
-
-
-def _avx2_step(builder: Any, sums: Any, four: Any, rows: Any) -> Any:
-    """Pairs of products are summed in 16 bits, which cannot saturate because the queries have 7."""
-    octets, shorts, halves = Vector(I8, 32), Vector(I16, 16), []
-    for lanes in (range(8), range(8, 16)):
-        operands = splat(builder, four, 8), llvm.shuffle(builder, rows, rows, lanes)
-        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, *(builder.bitcast(o, octets) for o in operands))
-        halves.append(call(builder, "llvm.x86.avx2.pmadd.wd", Vector(I32, 8), pairs, shorts([1] * 16)))
-    return builder.add(sums, llvm.shuffle(builder, halves[0], halves[1], range(LANES)))
 
 
 def _offset_correction(builder: Any, terms: Any, half: int) -> Any:
@@ -50,25 +39,79 @@ def _row_term(builder: Any, terms: Any, term: int, half: int) -> Any:
     return fetch(builder, terms, (2 * term + half) * _VECTOR_BYTES, _FLOATS)
 
 
-def _multiplied(step: Callable[..., Any], n_queries: int, n_halves: int) -> Callable[..., Iterator[Block]]:
-    """Products computed here, as many at a time as the processor has registers for."""
+def _query_codes(builder: Any, codes: Any, stride: Any, query: int, step: Any, count: int) -> Any:
+    """Four columns of a query, repeated for `count` rows."""
+    four = fetch(builder, codes, builder.add(builder.mul(stride, I64(query)), builder.mul(step, I64(4))), I32)
+    return builder.bitcast(splat(builder, four, count), Vector(I8, 4 * count))
 
-    def blocks(builder: Any, codes: Any, stride: Any, panels: Any, terms: Any) -> Iterator[Block]:
-        for first_query in range(0, STRIP, n_queries):
-            for first_half in range(0, 2, n_halves):
-                queries, halves = range(first_query, first_query + n_queries), range(first_half, first_half + n_halves)
-                cells = {(query, half): alloca_once(builder, _SUMS) for query in queries for half in halves}
-                for (_, half), cell in cells.items():
-                    builder.store(_offset_correction(builder, terms, half), cell)
-                with for_range(builder, builder.lshr(stride, I64(2))) as loop:
-                    column = builder.mul(loop.index, I64(4))
-                    for (query, half), cell in cells.items():
-                        at = builder.mul(builder.add(column, builder.mul(stride, I64(half))), I64(LANES))
-                        four = fetch(builder, codes, builder.add(builder.mul(stride, I64(query)), column), I32)
-                        builder.store(step(builder, builder.load(cell), four, fetch(builder, panels, at, _SUMS)), cell)
-                yield {place: builder.sitofp(builder.load(cell), _FLOATS) for place, cell in cells.items()}
 
-    return blocks
+def _panel_offset(builder: Any, stride: Any, half: int, step: Any) -> Any:
+    return builder.add(builder.mul(stride, I64(half * LANES)), builder.mul(step, I64(_VECTOR_BYTES)))
+
+
+def _vnni_blocks(builder: Any, codes: Any, stride: Any, panels: Any, terms: Any) -> Iterator[Block]:
+    cells = {(query, half): alloca_once(builder, _SUMS) for query in range(STRIP) for half in range(2)}
+    for (_, half), cell in cells.items():
+        builder.store(_offset_correction(builder, terms, half), cell)
+    with for_range(builder, builder.lshr(stride, I64(2))) as loop:
+        for (query, half), cell in cells.items():
+            rows = fetch(builder, panels, _panel_offset(builder, stride, half, loop.index), Vector(I8, _VECTOR_BYTES))
+            four = _query_codes(builder, codes, stride, query, loop.index, LANES)
+            builder.store(call(builder, "llvm.x86.avx512.vpdpbusd.512", _SUMS, builder.load(cell), four, rows), cell)
+    yield {place: builder.sitofp(builder.load(cell), _FLOATS) for place, cell in cells.items()}
+
+
+def _avx2_block(builder: Any, codes: Any, stride: Any, panels: Any, queries: range, half: int) -> Block:
+    """Four queries by 16 rows, summed in 16 bits through each segment and widened once at its end.
+
+    A pair of products cannot saturate, since queries have 7 bits. Sums may wrap on the way, but they start
+    from the correction for the queries' offset, and the codes are scaled so that they end within range.
+    """
+    shorts, eight, steps = Vector(I16, 16), Vector(I32, 8), SEGMENT // 4
+    n_segments = builder.udiv(builder.add(stride, I64(SEGMENT + 3)), I64(SEGMENT + 4))
+    n_steps = builder.sub(builder.lshr(stride, I64(2)), n_segments)
+    places = list(product(queries, range(2)))
+    narrow = {place: alloca_once(builder, shorts) for place in places}
+    wide = {place: alloca_once_value(builder, eight(None)) for place in places}
+
+    def rows(step: Any, side: int, kind: Any) -> Any:
+        return fetch(builder, panels, builder.add(_panel_offset(builder, stride, half, step), I64(32 * side)), kind)
+
+    def multiply(step: Any) -> None:
+        for (query, side), cell in narrow.items():
+            four = _query_codes(builder, codes, stride, query, step, 8)
+            pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, four, rows(step, side, four.type))
+            builder.store(llvm.settled(builder, builder.add(builder.load(cell), pairs)), cell)
+
+    @contextmanager
+    def segment(number: Any) -> Iterator[Any]:
+        for (_, side), cell in narrow.items():
+            builder.store(rows(builder.add(n_steps, number), side, shorts), cell)
+        yield builder.mul(number, I64(steps))
+        for place, cell in wide.items():
+            sums = call(builder, "llvm.x86.avx2.pmadd.wd", eight, builder.load(narrow[place]), shorts([1] * 16))
+            builder.store(builder.add(builder.load(cell), sums), cell)
+
+    n_whole = builder.udiv(n_steps, I64(steps))
+    with for_range(builder, n_whole) as whole, segment(whole.index) as first:
+        for step in range(steps):
+            multiply(builder.add(first, I64(step)))
+    with (
+        builder.if_then(builder.icmp_signed("<", n_whole, n_segments)),
+        segment(n_whole) as first,
+        for_range(builder, n_steps, first) as last,
+    ):
+        multiply(last.index)
+    block = {}
+    for query in queries:
+        front, back = builder.load(wide[query, 0]), builder.load(wide[query, 1])
+        block[query, half] = builder.sitofp(llvm.shuffle(builder, front, back, range(LANES)), _FLOATS)
+    return block
+
+
+def _avx2_blocks(builder: Any, codes: Any, stride: Any, panels: Any, terms: Any) -> Iterator[Block]:
+    for first, half in product(range(0, STRIP, 4), range(2)):
+        yield _avx2_block(builder, codes, stride, panels, range(first, first + 4), half)
 
 
 def _stored(vector: Any) -> Callable[..., Iterator[Block]]:
@@ -128,8 +171,8 @@ def _strip_test(blocks: Callable[..., Iterator[Block]]) -> Callable[..., Any]:
 
 
 STRIP_TESTS = {
-    "vnni": _strip_test(_multiplied(_vnni_step, STRIP, 2)),
-    "avx2": _strip_test(_multiplied(_avx2_step, 4, 1)),
+    "vnni": _strip_test(_vnni_blocks),
+    "avx2": _strip_test(_avx2_blocks),
     "amx": _strip_test(_stored(_SUMS)),
     "blas": _strip_test(_stored(_FLOATS)),
 }

@@ -22,7 +22,9 @@ from nearfit.runtime.lanes import (
     larger,
     least,
     load,
+    lowest_bit,
     prefetch,
+    reference,
     smaller,
     store,
     store_chosen,
@@ -94,6 +96,30 @@ def _mark_left(cells: Array, start: int, count: int, pivot: float, n_left: int, 
         room -= bit_count(ties)
 
 
+@inlined
+def _copy_chosen(source: Array, at: int, bits: int, target: Array, place: int, end: int) -> int:
+    """Append the chosen lanes of a vector, touching nothing from `end` on. Returns the next place."""
+    if place + LANES <= end:
+        store_chosen(target, place, load(source, at), bits)
+        return place + bit_count(bits)  # type: ignore[no-any-return]
+    while bits:
+        target[place] = source[at + lowest_bit(bits)]
+        place, bits = place + 1, bits & (bits - 1)
+    return place
+
+
+@inlined
+def _partition(source: Array, target: Array, start: int, count: int, lines: int, n_left: int, sides: Array) -> None:
+    """Copy a node's matrix as those of its two children."""
+    left, right = start, start + n_left * lines
+    left_end, right_end = right, start + count * lines
+    for line in range(lines):
+        for vector in range(count // LANES):
+            at, bits = start + line * count + vector * LANES, int(np.int64(sides[vector]))
+            left = _copy_chosen(source, at, bits, target, left, left_end)
+            right = _copy_chosen(source, at, ALL_LANES ^ bits, target, right, right_end)
+
+
 @kernel
 def _grow(tree: Tree, spare: Array, root: tuple[int, int, int, int], levels: int) -> None:
     """Split `levels` levels below a root given as (node, first leaf, end leaf, depth).
@@ -119,13 +145,7 @@ def _grow(tree: Tree, spare: Array, root: tuple[int, int, int, int], levels: int
         pivot = exact_rank(source, keys, keys + count, n_left, tree.boxes[box], tree.boxes[box + tree.width])
         tree.split_columns[node], tree.split_values[node] = column, pivot
         _mark_left(source, keys, count, pivot, n_left, sides)
-        left, right = start, start + n_left * lines
-        for line in range(lines):
-            for vector in range(count // LANES):
-                values, bits = load(source, start + line * count + vector * LANES), np.int64(sides[vector])
-                store_chosen(target, left, values, bits)
-                store_chosen(target, right, values, ALL_LANES ^ bits)
-                left, right = left + bit_count(bits), right + LANES - bit_count(bits)
+        _partition(source, target, start, count, lines, n_left, sides)
         for side in range(2):
             stack[height, 0], stack[height, 3] = 2 * node + side, depth + 1
             stack[height, 1], stack[height, 2] = (middle, end) if side else (first, middle)
@@ -159,16 +179,28 @@ def build_tree(space: Space, points: Points, rows: Array) -> Tree:
 
 
 @kernel
-def find_leaves(tree: Tree, space: Space, queries: Points, start: int, stop: int, leaves: Array) -> None:
-    """The leaf that each query falls in. Queries taken in this order find their rows in the cache."""
-    placed = np.empty(len(space.centre), np.float32)
-    for query in range(start, stop):
-        place_row(space, queries, query, placed, 0)
-        node, first, end = 1, 0, tree.n_leaves
-        while end - first > 4:
-            right, middle = placed[tree.split_columns[node]] > tree.split_values[node], (first + end) // 2
-            node, first, end = 2 * node + right, first + (middle - first) * right, middle + (end - middle) * right
-        leaves[query] = first
+def _find_nodes(tree: Tree, space: Space, queries: Points, start: int, stop: int, depth: int, nodes: Array) -> None:
+    placed = np.empty((LANES, len(space.centre)), np.float32)
+    for first in range(start, stop, LANES):
+        # Several descend together, since each step waits for the one before.
+        some = range(first, min(first + LANES, stop))
+        for query in some:
+            place_row(space, queries, query, placed, (query - first) * placed.shape[1])
+            nodes[query] = 1
+        for _ in range(depth):
+            for query in some:
+                node = nodes[query]
+                nodes[query] = 2 * node + (placed[query - first, tree.split_columns[node]] > tree.split_values[node])
+
+
+def nearby_order(tree: Tree, space: Space, queries: Points, n_queries: int) -> Array:
+    """The queries by the node that they fall in. Taken in this order, they find their rows in the cache."""
+    depth = min(tree.n_leaves.bit_length() - 3, 15)
+    nodes = np.empty(n_queries, np.uint16)
+    thread_map(
+        lambda part: _find_nodes(tree, space, queries, part.start, part.stop, depth, nodes), spans(n_queries, 1 << 15)
+    )
+    return np.argsort(nodes, kind="stable")
 
 
 @inlined
@@ -187,7 +219,7 @@ def _walker(kind: int) -> Callable[..., int]:
     def walk(
         tree: Tree, search: Search, asked: Array, found: Neighbors, query: Array, stack: Array, gaps: Array
     ) -> int:
-        space, p, visited = search.space, search.space.p, 0
+        space, p, held, visited = search.space, search.space.p, reference(search), 0
         for turn in range(len(asked)):
             line = search.asked[0] = asked[turn]
             upcoming = asked[min(turn + 4, len(asked) - 1)]
@@ -201,7 +233,7 @@ def _walker(kind: int) -> Callable[..., int]:
             while height:
                 height -= 1
                 node, first, end = stack[height, 0], stack[height, 1], stack[height, 2]
-                if gaps[height] > reach or _folded_box_distance(tree, node, kind, p, query) > cut:
+                if gaps[height] > reach or (cut < np.inf and _folded_box_distance(tree, node, kind, p, query) > cut):
                     continue
                 while end - first > 1:
                     gap, middle = query[tree.split_columns[node]] - tree.split_values[node], (first + end) // 2
@@ -227,10 +259,10 @@ def _walker(kind: int) -> Callable[..., int]:
                             rows = float_bits(load(tree.cells, at + tree.width * tree.leaf_rows + half * LANES))
                             due = admit_folded(search, 0, kind, folded, margins, rows, rows >= 0)
                 if due:
-                    tighten(search, 0)
+                    tighten(held, 0)
                     cut = folded_limit(kind, p, search.shortlist.limits[0], margins)
                     reach = folded_limit(CHEBYSHEV, p, search.shortlist.limits[0], margins)
-            conclude(search, 0, found, line)
+            conclude(held, 0, found, line)
         return visited
 
     return walk
