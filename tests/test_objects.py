@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from rapidfuzz import distance
 
 from nearfit import KNeighborsClassifier, KNeighborsClassifierCV, NearestNeighbors
+from nearfit.search.objects.levenshtein import levenshtein_matrix
 
 import naive
 
@@ -42,6 +43,15 @@ def test_strings_match_the_full_matrix(metric, count, longest):
 def test_any_strings(strings):
     expected = naive.nearest(np.array([[naive.levenshtein(a, b) for b in strings] for a in strings]), 2)
     assert_array_equal(NearestNeighbors(2, metric="levenshtein").fit(strings).kneighbors(strings), expected)
+
+
+@pytest.mark.parametrize("longest", [0, 1, 15, 16, 17, 63, 64, 65, 128, 129, 1024, 1025])
+def test_levenshtein_at_the_edges_of_machine_words(longest):
+    rng = np.random.default_rng(longest)
+    queries = np.array(["a" * longest, "", "\ud800"[:longest], *words(rng, 18, longest + 1)], object)
+    rows = np.array(["", "a" * longest, "b" * longest, "😀z", *words(rng, 9, longest + 1)], object)
+    expected = [[distance.Levenshtein.distance(query, row) for row in rows] for query in queries]
+    assert_array_equal(levenshtein_matrix(queries, rows), expected)
 
 
 def test_both_spellings_of_an_accent_match():

@@ -1,8 +1,8 @@
 """A SIMD vector type for kernels, so that they are plain Python and still use whole registers.
 
-Vectors support + - and *, with numbers broadcast. A comparison gives an integer with one bit for each
-lane. Loads and stores take a C-ordered array and an offset into it as if it were flat. LLVM splits a vector
-that is wider than the processor's registers, so the same code serves every processor.
+Vectors support + - * & | ^ << and an unsigned >>, with numbers broadcast. A comparison gives an integer with one
+bit for each lane. Loads and stores take a C-ordered array and an offset into it as if it were flat. LLVM splits a
+vector that is wider than the processor's registers, so the same code serves every processor.
 """
 
 import operator
@@ -73,6 +73,8 @@ def _comparison(sign: str) -> Callable[..., Any]:
 for _name in ("add", "sub", "mul"):
     _define_operator(getattr(operator, _name), _arithmetic(_name))
     _define_operator(getattr(operator, f"i{_name}"), _arithmetic(_name))
+for _name, _instruction in {"and_": "and_", "or_": "or_", "xor": "xor", "lshift": "shl", "rshift": "lshr"}.items():
+    _define_operator(getattr(operator, _name), _arithmetic(_instruction))
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _define_operator(getattr(operator, _name), _comparison(_sign), compares=True)
 
@@ -126,6 +128,7 @@ absolute = intrinsic(lambda _, a: _lanewise(_builtin("fabs"), a))
 root = intrinsic(lambda _, a: _lanewise(_builtin("sqrt"), a))
 rounded = intrinsic(lambda _, a: _lanewise(_builtin("rint"), a))
 floored = intrinsic(lambda _, a: _lanewise(_builtin("floor"), a))
+bit_counts = intrinsic(lambda _, a: _lanewise(_builtin("ctpop"), a))
 multiply_add = intrinsic(lambda _, a, b, c: _lanewise(_builtin("fmuladd"), a, b, c))
 larger = intrinsic(lambda _, a, b: _lanewise(_extreme(">"), a, b))
 smaller = intrinsic(lambda _, a, b: _lanewise(_extreme("<"), a, b))

@@ -1,4 +1,4 @@
-"""Edit distances from RapidFuzz, computed only between strings whose lengths allow a place in the k best."""
+"""Edit distances, computed only between strings whose lengths allow a place in the k best."""
 
 import unicodedata
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from rapidfuzz import distance, process
 from nearfit.runtime.arrays import Array, spans
 from nearfit.search.best import Best, finish, in_batches, new_best, offer_pairs
 from nearfit.search.index import Index, Neighbors
+from nearfit.search.objects.levenshtein import lengths_of, levenshtein_matrix
 
 _BLOCK_CELLS = 1 << 20
 
@@ -25,8 +26,17 @@ def as_string(item: Any, row: int) -> str:
     return unicodedata.normalize("NFC", str(item))
 
 
-def _matrix(scorer: Any, dtype: type) -> Callable[..., Array]:
-    return lambda queries, rows, worst: process.cdist(queries, rows, scorer=scorer, dtype=dtype)
+def _levenshtein(queries: Array, rows: Array, worst: Array) -> Array:
+    return levenshtein_matrix(queries, rows)
+
+
+def _normalized_levenshtein(queries: Array, rows: Array, worst: Array) -> Array:
+    longer = np.maximum.outer(np.maximum(lengths_of(queries), 1.0), lengths_of(rows))
+    return np.divide(levenshtein_matrix(queries, rows), longer, out=longer)
+
+
+def _jaro_winkler(queries: Array, rows: Array, worst: Array) -> Array:
+    return process.cdist(queries, rows, scorer=distance.JaroWinkler.distance, dtype=np.float64)
 
 
 def _damerau(queries: Array, rows: Array, worst: Array) -> Array:
@@ -52,26 +62,18 @@ class StringMetric(NamedTuple):
 
 
 STRING_METRICS = {
-    "levenshtein": StringMetric(_matrix(distance.Levenshtein.distance, np.int32), _length_gap),
+    "levenshtein": StringMetric(_levenshtein, _length_gap),
     "damerau": StringMetric(_damerau, _length_gap),
-    "normalized_levenshtein": StringMetric(
-        _matrix(distance.Levenshtein.normalized_distance, np.float64), _relative_gap
-    ),
+    "normalized_levenshtein": StringMetric(_normalized_levenshtein, _relative_gap),
     # Jaro's distance is at least a third of the relative gap, and a common prefix takes off at most 40%.
-    "jaro_winkler": StringMetric(
-        _matrix(distance.JaroWinkler.distance, np.float64), lambda *lengths: 0.2 * _relative_gap(*lengths)
-    ),
+    "jaro_winkler": StringMetric(_jaro_winkler, lambda *lengths: 0.2 * _relative_gap(*lengths)),
 }
-
-
-def _lengths(strings: Array) -> Array:
-    return np.fromiter(map(len, strings), np.int64, len(strings))
 
 
 class StringIndex(Index):
     def __init__(self, strings: Array, name: str) -> None:
         super().__init__(strings)
-        self._metric, lengths = STRING_METRICS[name], _lengths(strings)
+        self._metric, lengths = STRING_METRICS[name], lengths_of(strings)
         order = np.argsort(lengths, kind="stable")
         # Rows of one length, or of a run of rare lengths, form a block.
         edges = np.unique(np.searchsorted(lengths[order], lengths[order[::256]]))
@@ -80,7 +82,7 @@ class StringIndex(Index):
         self._shortest, self._longest = np.array([lengths[rows[[0, -1]]] for rows in runs]).T
 
     def _search(self, X: Array, k: int) -> Neighbors:
-        lengths = _lengths(X)
+        lengths = lengths_of(X)
         order = np.argsort(lengths, kind="stable")
 
         def answer(batch: slice, found: Neighbors) -> None:
