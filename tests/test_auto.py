@@ -159,3 +159,23 @@ def test_the_gradient_of_the_column_weights(loss):
     tasks = [(rng.random((60, 3)), rng.integers(2, size=(10, 6)) * 1.0, rng.integers(2, size=10) * 1.0)]
     value, gradient = (lambda logs, part=part: columns._objective(tasks, loss, logs)[part] for part in (0, 1))
     assert check_grad(value, gradient, rng.normal(size=3), epsilon=1e-3) < 2e-3
+
+
+def test_rows_as_dicts():
+    X = pl.DataFrame(people()).drop("label")
+    model = AutoRegressor(model="knn").fit(X.drop("price"), X["price"])
+    expected = model.predict(X[:2])
+    assert_array_equal(model.predict(X.row(0, named=True)), expected[:1])
+    assert_array_equal(model.predict(X[:2, ::-1].to_dicts()), expected)
+
+
+@pytest.mark.parametrize("model", ["auto", "knn", "linear"])
+def test_a_table_in_which_no_category_repeats(model):
+    fitted = AutoRegressor(model=model).fit({"place": list("abcdef")}, np.arange(6.0))
+    assert 0 <= fitted.predict({"place": "z"})[0] <= 5
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out():
+    with pytest.warns(UserWarning, match="kept as two classes"):
+        model = AutoClassifier(model="knn").fit(np.arange(30.0)[:, None], ["yes", "Yes", "no"] * 10)
+    assert len(model.classes_) == 3

@@ -6,6 +6,7 @@ import sys
 import time
 
 import numpy as np
+import openpyxl
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -49,7 +50,7 @@ def test_predict_evaluate_and_explain(fitted):
     assert frame(run("predict", "m", "-", stdin=one_row))["p_yes"][0] == pytest.approx(found["p_yes"][7])
 
 
-@pytest.mark.parametrize("out", ["p.parquet", "p.csv.gz", "p.tsv"])
+@pytest.mark.parametrize("out", ["p.parquet", "p.csv.gz", "p.tsv", "p.xlsx", "p.jsonl"])
 def test_predicting_in_chunks(fitted, monkeypatch, out):
     expected = frame(run("predict", "m", "t.csv"))["p_yes"].to_list() * 60
     pl.concat([TABLE] * 60).write_csv("big.csv")
@@ -61,6 +62,71 @@ def test_predicting_in_chunks(fitted, monkeypatch, out):
         monkeypatch.setattr(module, name, value)
     run("predict", "m", "big.csv", "--out", out)
     assert_allclose(nearfit.read_table(out)["p_yes"], expected)
+
+
+def test_a_workbook_holds_text_as_text(fitted):
+    notes = ["=1+1", "{=1+1}", "http://example.com", "007"]
+    TABLE[:4].with_columns(note=pl.Series(notes)).write_csv("new.csv")
+    run("predict", "m", "new.csv", "--keep", "note", "--out", "p.xlsx")
+    cells = openpyxl.load_workbook("p.xlsx").active["A"][1:]
+    assert [(cell.value, cell.data_type, cell.hyperlink) for cell in cells] == [(note, "s", None) for note in notes]
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("predict m t.csv --out", "old.xls"),
+        ("predict m t.csv --out", "old.nearfit"),
+        ("predict m t.csv --out", "old.zip"),
+        ("fit t.csv --target label --out", "old.csv"),
+        ("fit t.csv --target label --report", "old.xlsx"),
+    ],
+)
+def test_an_output_never_takes_the_name_of_another_kind_of_file(fitted, folder, command, name):
+    (folder / name).write_text("precious")
+    assert "writ" in run(*command.split(), name, fails=True).stderr
+    assert (folder / name).read_text() == "precious"
+
+
+@pytest.mark.parametrize("words", [("Y", "N"), ("TRUE", "FALSE"), ("1", "0")])
+def test_other_words_for_yes_and_no(folder, words):
+    TABLE.write_csv("t.csv")
+    TABLE.with_columns(pl.col("label").replace(["yes", "no"], words)).write_csv("new.csv")
+    for target in ("label", "price"):
+        run("fit", "t.csv", "--target", target, "--model", "knn", "--out", "m")
+        assert run("evaluate", "m", "new.csv").stdout == run("evaluate", "m", "t.csv").stdout
+
+
+def test_values_unlike_the_training_rows_are_counted(fitted):
+    assert "Unlike" not in run("predict", "m", "t.csv").stderr
+    changed = TABLE.with_columns(pl.col("size") * 100, count=None)
+    changed[0, "colour"], changed[1, "label"] = "pink", "maybe"
+    changed.write_csv("new.csv")
+    said = run("evaluate", "m", "new.csv").stderr
+    assert said.count("Unlike") == 1
+    for part in ("size (80 of 80 far outside", "count (80 of 80 empty)", "colour (1 of 80 of a new", "'maybe' (1)"):
+        assert part in said
+    assert "'pink'" in run("explain", "m", "new.csv").stderr
+    with pytest.warns(nearfit.UnfamiliarValuesWarning, match="size"):
+        nearfit.load("m").predict(changed)
+    TABLE.with_columns(label="colour").write_csv("new.csv")
+    assert "None of the labels" in run("evaluate", "m", "new.csv", fails=True).stderr
+
+
+def test_arrays_under_other_names(folder):
+    y = np.arange(40) % 2
+    X = np.random.default_rng(0).normal(size=(40, 3)) + 9 * y[:, None]
+    np.savez("unnamed.npz", X, y)
+    np.savez("parts.npz", x_train=X, y_train=y, x_test=X[:9], y_test=y[:9])
+    np.savez("objects.npz", X=X, y=y.astype(object))
+    for name, array in {"X": X, "y": y, "X2": X[:7], "y2": y[:7]}.items():
+        np.save(name, array)
+    separate = "X.npy --target y.npy --test X2.npy"
+    for arguments, n_scored in (("unnamed.npz", 40), ("parts.npz", 9), (f"{separate} --test-target y2.npy", 7)):
+        found = json.loads(run("fit", *arguments.split(), "--model", "knn", "--json").stdout)
+        assert (found["n_scored"], found["estimate"]) == (n_scored, 0)
+    assert "--test-target" in run("fit", *separate.split(), fails=True).stderr
+    assert "array.astype(str)" in run("fit", "objects.npz", fails=True).stderr
 
 
 def test_linear_coefficients_are_in_the_columns_units(folder):
@@ -125,6 +191,7 @@ def test_strings_series_and_graphs(folder):
     ).write_csv("s.csv")
     series = [[c, *np.roll([0.0] * 6 + [1.0 + c], i % 4 + 2), 0 if i % 3 else "NaN"] for i, c in enumerate(y)]
     (folder / "u.tsv").write_text("\n".join("\t".join(map(str, row)) for row in series))
+    assert "20 rows" in run("fit", "-", "--metric", "dtw", stdin=(folder / "u.tsv").read_text()).stdout
     graphs = [{"y": int(c), "nodes": ["C"] * 3, "edges": [[0, 1, "x"], [1, 2]][: 1 + c]} for c in y]
     (folder / "g.jsonl").write_text("\n".join(map(json.dumps, graphs)))
     for path, *options in [

@@ -59,6 +59,10 @@ SAVED = {
     "full-width digits": text(cell=only(int, lambda value: str(value).replace("1", "１"))),
     "total": text(below=[TOTALS]),
     "unlabelled total": text(below=[TOTALS.removeprefix("Total")]),
+    "sums beside an average": text(
+        below=[f"All,{np.mean(DATA['size'])},{sum(DATA['count'])},12,,,{sum(DATA['price']):.1f}"]
+    ),
+    "one sum beside an average": text(below=[f",{np.mean(DATA['size'])},{sum(DATA['count'])},,,,"]),
     "footnotes": text(below=["", "Source: a survey", "* provisional, rounded"]),
     "decimal commas": text(";", only(float, lambda value: str(value).replace(".", ","))),
     "thousands commas": text(cell=only(int, lambda value: f'"{value:,}"')),
@@ -88,6 +92,39 @@ def test_another_way_of_saving_reads_the_same(name, hinted, folder):
     assert_frame_equal(table.frame, CLEAN.drop("label") if hinted else CLEAN)
     (chunk,) = table_chunks("t.csv", ReadOptions(), table.columns[::-1])
     assert_frame_equal(chunk.frame, table.frame, check_column_order=False)
+
+
+@pytest.mark.parametrize("n_rows", [30, 3000])
+def test_only_a_total_is_taken_for_one(n_rows, folder):
+    counts = np.random.default_rng(0).poisson(0.2, (n_rows, 12)) * np.r_[np.ones(11, int), 0]
+    counts[:4, -1], counts[-1] = 1, [*range(100, 111), 4]  # One column adds up by chance.
+    for rows in (counts, np.vstack([counts[:-1], counts[:-1].sum(axis=0)])):
+        pl.DataFrame(rows).write_csv("t.csv")
+        assert read_table("t.csv").height == n_rows - (rows is not counts)
+
+
+@pytest.mark.parametrize("spell", [lambda day: f"{day:%Y%m%d}", lambda day: str(day.toordinal() - 693_594)])
+def test_dates_written_as_numbers_are_read_where_training_had_dates(spell, folder):
+    (folder / "t.csv").write_text(text(), "utf-8")
+    (folder / "new.csv").write_text(text(cell=only(datetime.date, spell)), "utf-8")
+    (chunk,) = table_chunks("new.csv", ReadOptions(), load_table("t.csv", ReadOptions()).columns)
+    assert_frame_equal(chunk.frame, CLEAN)
+
+
+def test_a_category_gets_one_spelling(folder):
+    (folder / "t.csv").write_text("x,y\n1,yes\n2,Yes\n3,yes\n4,no\n5,YES \n")
+    assert read_table("t.csv")["y"].to_list() == ["yes", "yes", "yes", "no", "yes"]
+
+
+def test_the_data_is_preferred_to_a_summary_before_it(folder):
+    book = openpyxl.Workbook()
+    for sheet, rows in ((book.active, ROWS[:3]), (book.create_sheet("Data"), ROWS)):
+        for row in rows:
+            sheet.append(row)
+    book.save("t.xlsx")
+    table = load_table("t.xlsx", ReadOptions(), ["price"])
+    assert table.frame.height == 40
+    assert "also has 'Sheet'" in table.notes[1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from nearfit.inputs.images import ImageEncoder as ImageEncoder
     from nearfit.inputs.tables.read import read_table as read_table
     from nearfit.inputs.text import TextEncoder as TextEncoder
+    from nearfit.inputs.unfamiliar import UnfamiliarValuesWarning as UnfamiliarValuesWarning
     from nearfit.report.page import Report as Report
     from nearfit.report.regions import plot_decision_regions as plot_decision_regions
     from nearfit.report.regions import plot_probability_map as plot_probability_map
@@ -47,6 +48,7 @@ _MODULES = {
     "inputs.text": ["TextEncoder"],
     "report.page": ["Report"],
     "report.regions": ["plot_decision_regions", "plot_probability_map"],
+    "inputs.unfamiliar": ["UnfamiliarValuesWarning"],
     "selection.curve": ["GridEdgeWarning", "Selection"],
     "selection.softmax": ["softmax"],
     "storage.archive": ["load", "save"],

@@ -80,7 +80,7 @@ class Ensemble:
             if name != WHOLE or not self.treatments:
                 parts.append(block[:, self.sparse_columns[name]] if name in self.sparse_columns else block)
                 labels, columns = labels + [name] * parts[-1].shape[1], columns + [name] * parts[-1].shape[1]
-        if not parts:  # In a small fold every column can be constant.
+        if not labels:  # In a small fold every column can be constant, or every category lone.
             return Encoded(np.zeros((source.n_rows, 1)), [TABLE], [TABLE])
         stack = sparse.hstack if self.sparse_columns else np.hstack
         return Encoded(

@@ -1,6 +1,7 @@
 """Estimators that take raw data, and return a blended model with an honest estimate of its error."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -20,12 +21,13 @@ from nearfit.auto.task import Settings, Task
 from nearfit.estimators.base import Estimator, fitting, keep_arguments
 from nearfit.estimators.targets import encode_labels, label_targets, number_targets
 from nearfit.inputs.encoder import describe
-from nearfit.inputs.tables.labels import match_classes
+from nearfit.inputs.tables.labels import match_classes, one_spelling
+from nearfit.inputs.unfamiliar import Unfamiliar, UnfamiliarValuesWarning
 from nearfit.runtime.arrays import Array, spans
 from nearfit.runtime.threads import serial_blas, using_threads
 from nearfit.selection.curve import RULES
 
-_FEWEST_ROWS = 5
+_FEWEST_ROWS, _FEWEST_TO_COMPARE = 5, 20
 _ROWS_AT_ONCE = 1 << 16
 _MOST_LINEAR_TARGETS = 1 << 31
 
@@ -172,7 +174,12 @@ class AutoModel(Estimator):
     def _read(self, X: Any) -> Source:
         self._require_fitted()
         with using_threads(self.n_jobs):
-            return self._intake.read(X)
+            source = self._intake.read(X)
+        if source.n_rows >= _FEWEST_TO_COMPARE:
+            sample = source.frame.gather_every(source.n_rows // 1000 + 1)
+            for note in Unfamiliar(self._ensemble.treatments).add(sample).notes(above_share=0.5):
+                warnings.warn(note, UnfamiliarValuesWarning, stacklevel=3)
+        return source
 
     def _predictions(self, source: Source, *, members: bool) -> Iterator[tuple[slice, dict[str, Array]]]:
         for rows in spans(source.n_rows, _ROWS_AT_ONCE):
@@ -237,6 +244,11 @@ class AutoClassifier(ClassifierMixin, AutoModel):
             raise ValueError(
                 f"Every row has the one class {self.classes_.tolist()[0]!r}, so there is nothing to learn."
             )
+        if isinstance(self.classes_[0], str):
+            names = pl.Series(self.classes_.tolist(), dtype=pl.String)
+            if len(twins := [(a, b) for a, b in zip(names, one_spelling(names), strict=True) if a != b]):
+                message = "The labels {!r} and {!r} are kept as two classes. If they are one, spell them alike."
+                warnings.warn(message.format(*twins[0]), stacklevel=4)
         if self.model != "knn" and n_rows * len(self.classes_) > _MOST_LINEAR_TARGETS:
             raise ValueError(
                 f"{len(self.classes_):,} classes on {n_rows:,} rows are too many for a linear model. Use model 'knn'."

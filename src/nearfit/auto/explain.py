@@ -70,7 +70,7 @@ def shown_columns(frame: pl.DataFrame, weights: dict[str, float]) -> list[str]:
 
 
 def _listed(title: str, values: dict[str, float], form: str) -> list[str]:
-    items = [f"{cell_text(name)} {value:{form}}" for name, value in list(values.items())[:_SHOWN_COLUMNS]]
+    items = [f"{cell_text(name)} ({value:{form}})" for name, value in list(values.items())[:_SHOWN_COLUMNS]]
     return [f"{title}: {', '.join(items)}"] if items else []
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from nearfit.estimators.search import objects_in
-from nearfit.inputs.frames import FEATURE_ROLES, as_frame, roles_of, typed
+from nearfit.inputs.frames import FEATURE_ROLES, as_frame, has_names, roles_of, typed
 from nearfit.inputs.images import ImageEncoder
 from nearfit.inputs.media import MediaEncoder
 from nearfit.inputs.tables.columns import Column
@@ -73,7 +73,7 @@ class Intake:
             intake.width = X.shape[1]
             return intake, intake.read(X)
         frame, intake.columns = typed(as_frame(X))
-        intake.roles, intake.named = roles_of(frame), hasattr(X, "columns") or isinstance(X, dict)
+        intake.roles, intake.named = roles_of(frame), has_names(X)
         used = [name for name, role in intake.roles.items() if role in (*FEATURE_ROLES, "text", "image")]
         if not used:
             raise ValueError("No column is left to learn from: each one is empty, constant or an identifier.")
@@ -114,7 +114,7 @@ class Intake:
             return Source(len(objects), pl.DataFrame(), {WHOLE: objects})
         if self.columns:
             frame = as_frame(X)
-            if not (self.named and (hasattr(X, "columns") or isinstance(X, dict))):
+            if not (self.named and has_names(X)):
                 names = list(self.roles)
                 if frame.width != len(names):
                     raise ValueError(

@@ -69,6 +69,7 @@ def fit(
     drop: Annotated[Texts, _option("Leave this column out. Repeatable.", "COL")] = None,
     categorical: Annotated[Texts, _option("Read this column as categories. Repeatable.", "COL")] = None,
     test: Annotated[Text, _option("Labelled rows to measure the model on.", "DATA")] = None,
+    test_target: Annotated[Text, _option("The labels of --test, if not those of --target.", "COL")] = None,
     metric: Annotated[Text, _option("A distance: cosine, levenshtein, dtw, wl, ...", "NAME")] = None,
     window: Annotated[list[float] | None, _option("A DTW window from 0 to 1. Repeat to choose.", "FRACTION")] = None,
     k: Annotated[list[int] | None, _option("The number of neighbours. Repeat to choose.", "N", "--k")] = None,
@@ -93,7 +94,7 @@ def fit(
 def predict(
     model: ModelFile,
     data: Data,
-    out: Annotated[Text, _option("A .csv or .parquet file, in place of standard output.", "FILE")] = None,
+    out: Annotated[Text, _option("A .csv, .tsv, .xlsx, .parquet or .jsonl file to write.", "FILE")] = None,
     keep: Annotated[Texts, _option("Copy this column to the output. Repeatable.", "COL")] = None,
     level: Annotated[float, _option("The share of rows that intervals cover. The default is 0.9.", "X")] = 0.9,
     separator: Separator = None,

@@ -6,6 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from nearfit.inputs.tables.options import ReadOptions
+from nearfit.inputs.tables.source import WORKBOOK_ENDINGS, format_ending
+from nearfit.inputs.tables.write import TABLE_ENDINGS
+
+MODEL_ENDINGS, PAGE_ENDINGS = (".nearfit",), (".html", ".htm")
+_KNOWN_ENDINGS = {*TABLE_ENDINGS, *WORKBOOK_ENDINGS, *MODEL_ENDINGS, *PAGE_ENDINGS, ".json", ".npy", ".npz", ".pdf"}
 
 
 def read_options(given: Any) -> ReadOptions:
@@ -13,6 +18,12 @@ def read_options(given: Any) -> ReadOptions:
     missing = tuple("none" if mark.lower() == "none" else mark for mark in given.missing or ())
     categorical = tuple(getattr(given, "categorical", None) or ())
     return ReadOptions(separator, given.encoding, given.decimal, given.dates, given.sheet, missing, categorical)
+
+
+def check_ending(path: str | None, option: str, endings: Sequence[str]) -> None:
+    """Refuse a name that promises another kind of file, which the output could also replace by a slip."""
+    if path and (ending := format_ending(path)) in _KNOWN_ENDINGS and ending not in endings:
+        raise ValueError(f"{option} does not write {ending} files. End the name with {' or '.join(endings)}.")
 
 
 def check_paths(inputs: Sequence[str | None], outputs: Sequence[str | None]) -> None:

@@ -31,7 +31,7 @@ class Terminal(progress.Listener):
     def compiling(self) -> None:
         if not self._said_compiling:
             self._said_compiling = True
-            say("Compiling kernels for this processor. That happens once; later runs start at once.")
+            say("Compiling kernels for this processor. Each is compiled once, when first needed, and then kept.")
 
     def _display(self) -> Any:
         if self._bars is None:
@@ -83,6 +83,8 @@ def reporting() -> Iterator[None]:
     terminal = Terminal()
     try:
         with progress.listening(terminal), warnings.catch_warnings():
+            # The commands count these over the whole input, and say so once.
+            warnings.filterwarnings("ignore", "Unlike the training rows")
             warnings.showwarning = lambda message, *_, **__: say(f"Note: {message}")
             yield
             sys.stdout.flush()

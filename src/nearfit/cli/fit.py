@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from nearfit.auto.estimators import AutoClassifier, AutoModel, AutoRegressor
-from nearfit.cli.arguments import check_paths, read_options
+from nearfit.cli.arguments import MODEL_ENDINGS, PAGE_ENDINGS, check_ending, check_paths, read_options
 from nearfit.cli.console import say
 from nearfit.cli.use import measure
 from nearfit.inputs.arrays import has_test_arrays, is_arrays
@@ -73,9 +73,14 @@ def _fit_here(given: Any) -> AutoModel:
 
 
 def fit(given: Any) -> None:
-    check_paths(
-        [given.data, given.test, given.target if is_arrays(given.target or "") else None], [given.out, given.report]
-    )
+    label_files = [name for name in (given.target, given.test_target) if is_arrays(name or "")]
+    check_paths([given.data, given.test, *label_files], [given.out, given.report])
+    check_ending(given.out, "--out", MODEL_ENDINGS)
+    check_ending(given.report, "--report", PAGE_ENDINGS)
+    if given.test_target and not given.test:
+        raise ValueError("--test-target applies only with --test.")
+    if given.test and given.test.lower().endswith(".npy") and not given.test_target:
+        raise ValueError(f"{given.test} holds no labels. Name them with --test-target labels.npy.")
     _unfitted(given, None)._validate_params()
     if given.scheduler:
         from nearfit.cli.cluster import fit_on_cluster
@@ -93,7 +98,7 @@ def fit(given: Any) -> None:
         Report(model).save(given.report)
         say(f"Wrote the report to {given.report}. It shows some training rows.")
     test = given.test or (given.data if has_test_arrays(given.data) else None)
-    estimate = measure(model, [test], read_options(given)) if test else model.estimate_
+    estimate = measure(model, [test], read_options(given), given.test_target) if test else model.estimate_
     if given.as_json:
         facts = {
             "n_rows": model.n_samples_fit_,

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearfit.inputs.rows import Rows, numbered, unlabelled_note
 from nearfit.inputs.tables.labels import whole_number_task
-from nearfit.inputs.tables.options import require_name, require_unpackable
+from nearfit.inputs.tables.options import find_name, require_name, require_unpackable
 
 
 def is_arrays(path: str) -> bool:
@@ -27,15 +27,33 @@ def open_arrays(path: str) -> Any:
         raise ValueError(f"{path} cannot be read as NumPy arrays without pickle: {error}") from None
 
 
+def _member(arrays: Any, name: str) -> Any:
+    name = require_name(name, list(arrays), "array")
+    try:
+        return arrays[name]
+    except ValueError as error:
+        advice = " Save text as array.astype(str)." * ("pickle" in str(error))
+        raise ValueError(f"The array {name!r} cannot be read: {error}.{advice}") from None
+
+
+def _usual_or_only(arrays: Any, usual: str, dimensions: tuple[int, ...]) -> Any:
+    """The array of the usual name, or else the only one with so many dimensions."""
+    if find_name(usual, list(arrays)) is None:
+        fitting = [name for name in arrays if _member(arrays, name).ndim in dimensions]
+        usual = fitting[0] if len(fitting) == 1 else usual
+    return _member(arrays, usual)
+
+
 def has_test_arrays(path: str) -> bool:
-    return is_arrays(path) and {"X_train", "y_train", "X_test", "y_test"} <= set(open_arrays(path))
+    names = list(open_arrays(path)) if is_arrays(path) else []
+    return all(find_name(name, names) for name in ("X_train", "y_train", "X_test", "y_test"))
 
 
 def array_rows(path: str, target: str | None, task: str | None, part: str, *, labelled: bool) -> Rows:
     """X and y, or X_train and y_train, or X_test and y_test. `target` may name an array or a .npy file."""
     arrays = open_arrays(path)
-    suffix = f"_{part}" if f"X_{part}" in arrays else ""
-    X = arrays[require_name(f"X{suffix}", list(arrays), "array")]
+    suffix = f"_{part}" if find_name(f"X_{part}", list(arrays)) else ""
+    X = _usual_or_only(arrays, f"X{suffix}", (2, 3))
     if X.ndim not in (2, 3) or not X.size or X.dtype.kind not in "biuf":
         raise ValueError(
             f"X must be numbers with one row for each example, but has shape {X.shape} and type {X.dtype}."
@@ -44,11 +62,11 @@ def array_rows(path: str, target: str | None, task: str | None, part: str, *, la
     if not labelled:
         return rows
     if target and is_arrays(target):
-        y = open_arrays(target)["X"]
+        y = _usual_or_only(open_arrays(target), "X", (1,))
     elif len(arrays) == 1:
         raise ValueError(f"{path} holds no labels. Save X and y in one .npz, or give --target labels.npy.")
     else:
-        y = arrays[require_name(target or f"y{suffix}", list(arrays), "array")]
+        y = _member(arrays, target) if target else _usual_or_only(arrays, f"y{suffix}", (1,))
     y = np.asarray(y).astype(str) if y.dtype.kind == "S" else np.asarray(y)
     if y.size != len(X):
         raise ValueError(f"X has {len(X):,} rows, but y has shape {y.shape}.")

@@ -78,12 +78,12 @@ def training_rows(
         return rows, None if target and is_arrays(target) else target
     if target is None:
         # Files of the UCR archive have no header, and the label comes first.
-        table = load_table(path, options)
-        if metric != "dtw" or table.has_header:
-            raise ValueError(
-                f"Name the column to predict with --target. The columns are: {abridged(table.frame.columns, 20)}."
-            )
         target = "column_1"
+        if metric != "dtw" or path != "-":  # Standard input can be read only once.
+            table = load_table(path, options)
+            if metric != "dtw" or table.has_header:
+                names = abridged(table.frame.columns, 20)
+                raise ValueError(f"Name the column to predict with --target. The columns are: {names}.")
     table = load_table(path, options, list(dict.fromkeys([target, group or target])), drop)
     if not table.frame.width:
         raise ValueError("The table has no column to learn from besides the target.")

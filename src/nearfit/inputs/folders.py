@@ -9,8 +9,8 @@ import polars as pl
 
 from nearfit.inputs.images import SUFFIXES, find_images
 from nearfit.inputs.rows import Rows, numbered
-from nearfit.inputs.tables.cells import is_parquet
 from nearfit.inputs.tables.columns import Column, abridged
+from nearfit.inputs.tables.formats import is_parquet
 
 IMAGE = "image"
 

@@ -1,6 +1,7 @@
 """From whatever holds a table in Python to a typed polars frame, and what each of its columns is good for."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,19 +36,30 @@ def _series(name: str, values: Any) -> pl.Series:
     return pl.Series(name, cells, pl.Categorical if str(values.dtype) == "category" else pl.String)
 
 
+def _is_records(X: Any) -> bool:
+    return isinstance(X, list) and bool(X) and all(isinstance(row, dict) for row in X)
+
+
+def has_names(X: Any) -> bool:
+    return hasattr(X, "columns") or isinstance(X, dict) or _is_records(X)
+
+
 def as_frame(X: Any) -> pl.DataFrame:
-    """From pandas, polars, Arrow, a dict of columns, an array or a list. Unnamed columns are x0, x1, …"""
+    """From pandas, polars, Arrow, a dict of columns or of one row, an array or a list of rows."""
     if isinstance(X, (pl.DataFrame, pl.Series)):
         return pl.DataFrame(X)
     if hasattr(X, "toarray"):
         raise ValueError("A sparse matrix is not a table of columns.")
     if isinstance(X, dict):
-        return pl.DataFrame(
-            [
-                _series(str(name), np.array(cells, object) if isinstance(cells, list) else cells)
-                for name, cells in X.items()
-            ]
-        )
+        columns = {
+            name: cells if np.ndim(cells) and hasattr(cells, "dtype") else np.array(cells, object, ndmin=1)
+            for name, cells in X.items()
+        }
+        if len(set(map(len, columns.values()))) > 1:
+            raise ValueError("The columns of the table differ in length.")
+        return pl.DataFrame([_series(str(name), cells) for name, cells in columns.items()])
+    if _is_records(X):
+        return as_frame({name: [record.get(name) for record in X] for name in dict.fromkeys(chain.from_iterable(X))})
     if hasattr(X, "iloc"):
         X = X.to_frame(X.name or "x0") if X.ndim == 1 else X
         if len(set(names := list(map(str, X.columns)))) < len(names):

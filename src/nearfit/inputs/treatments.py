@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from nearfit.inputs.tables.labels import case_matters, category_keys
+from nearfit.inputs.tables.labels import case_matters, category_keys, with_synonyms
 from nearfit.runtime.arrays import Array
 
 _KNOTS = 65
@@ -147,8 +147,10 @@ class Categories:
         return cells.replace(distinct, category_keys(distinct, keep_case=keep_case)).fill_null("")
 
     def codes(self, cells: pl.Series) -> Array:
-        keys, n_levels = self._keys(cells, self.keep_case), len(self.levels)
-        return keys.replace_strict(self.levels, pl.int_range(n_levels, eager=True), default=n_levels).to_numpy()
+        """Each cell's place among the levels, or their number if it has none."""
+        places = with_synonyms({level: place for place, level in enumerate(self.levels)})
+        keys = self._keys(cells, self.keep_case)
+        return keys.replace_strict(places, default=len(self.levels), return_dtype=pl.Int64).to_numpy()
 
     def describe(self) -> str:
         return f"category, {len(self.levels):,} levels" + ", also by their mean target" * bool(self.means.size)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from nearfit.inputs.tables.dates import read_dates, read_times
+from nearfit.inputs.tables.dates import read_dates, read_times, spelt_out
 from nearfit.inputs.tables.numbers import CODE, MISSING_MARKS, read_numbers, spelling_of, unit_of
 from nearfit.inputs.tables.options import LINE, ReadOptions
 
@@ -46,16 +46,10 @@ def _without_marks(cells: pl.Series, missing: tuple[str, ...]) -> pl.Series:
 
 
 def _kind_of(values: pl.Series, missing: tuple[str, ...]) -> str:
+    if values.dtype in (pl.Date, pl.Datetime, pl.Time):
+        return "time" if values.dtype == pl.Time else "date"
     if values.dtype != pl.String:
-        return (
-            "date"
-            if values.dtype in (pl.Date, pl.Datetime)
-            else "time"
-            if values.dtype == pl.Time
-            else "number"
-            if values.dtype.is_numeric() or values.dtype == pl.Duration
-            else "text"
-        )
+        return "number" if values.dtype.is_numeric() or values.dtype == pl.Duration else "text"
     sample = values.drop_nulls()
     cells = _without_marks(as_text(sample.gather_every(len(sample) // _SAMPLE + 1)), missing).drop_nulls()
     if is_plain_number(cells):
@@ -97,9 +91,10 @@ class Typist:
     marks: set[str] = field(default_factory=set)
     orders: dict[str, str] = field(default_factory=dict)
     unread: dict[str, Counter[str]] = field(default_factory=dict)
+    learning: bool = False
 
     def learn(self, frame: pl.DataFrame) -> list[Column]:
-        forced, missing = self.options.categorical, self.options.missing
+        forced, missing, self.learning = self.options.categorical, self.options.missing, True
         return [Column(c.name, "text") if c.name in forced else learn_column(c, missing) for c in frame.drop(LINE)]
 
     def styled(self, column: Column) -> Column:
@@ -188,7 +183,7 @@ class Typist:
         )
 
     def _dates(self, frame: pl.DataFrame, column: Column, cells: pl.Series) -> pl.Series:
-        readings = read_dates(cells)
+        readings = read_dates(spelt_out(cells))
         proven, ambiguous = readings.proven_orders(), readings.first_ambiguous()
         order = self.options.dates or self.orders.get(column.name) or min(proven, key=proven.__getitem__, default=None)
         if order and (against := [row for other, row in proven.items() if other != order]):
@@ -217,36 +212,16 @@ class Typist:
             for name in texts if failed.height else ():
                 shifted |= failed["cell"].is_in(as_text(frame[name]).drop_nulls().unique().implode())
             for line, cell in failed.filter(shifted).head(1).rows():
-                faults.append(
-                    (
-                        line,
-                        0,
-                        f"{cell[:60]!r} belongs to another column, so the cells of this row have shifted.",
-                        column,
-                    )
-                )
+                cause = f"{cell[:60]!r} belongs to another column, so the cells of this row have shifted."
+                faults.append((line, 0, cause, column))
             for line, cell in failed.filter(pl.col("cell").str.contains("[0-9]")).head(1).rows():
-                remedy = f"Correct it, or use --missing with that value, or --categorical {column.name!r}."
-                faults.append(
-                    (
-                        line,
-                        1,
-                        f"{cell[:60]!r} is not a {column.kind}, as the column's other cells are. {remedy}",
-                        column,
-                    )
-                )
+                cause = f"{cell[:60]!r} is not a {column.kind}, as the column's other cells are."
+                remedy = "use --missing with that value" + f", or --categorical {column.name!r}" * self.learning
+                faults.append((line, 1, f"{cause} Correct it, or {remedy}.", column))
         lines = Counter(line for failed in misfits.values() for line in failed["line"].head(10_000))
-        if len(misfits) > 2 and (
-            crowded := [line for line, count in lines.items() if count > max(2, len(misfits) / 2)]
-        ):
-            faults.append(
-                (
-                    min(crowded),
-                    2,
-                    "the row holds words where the others hold numbers. Delete or correct it.",
-                    next(iter(misfits)),
-                )
-            )
+        if crowded := [line for line, count in lines.items() if count > max(2, len(misfits) / 2)]:
+            cause = "the row holds words where the others hold numbers. Delete or correct it."
+            faults.append((min(crowded), 2, cause, next(iter(misfits))))
         if faults:
             line, _, cause, column = min(faults, key=lambda fault: fault[:2])
             raise ValueError(f"{self.unit} {line}, column {column.name!r}: {cause}")

@@ -15,6 +15,7 @@ _CLOCK = (
     r"(?<hour>[0-9]{1,2})[:.](?<minute>[0-9]{2})(?:[:.](?<second>[0-9]{2}(?:[.,][0-9]+)?))?\s*(?<half>[ap]m)?"
     r"\s*(?:z|utc|gmt|(?<zone>[-+][0-9]{2}):?(?<zone_minute>[0-9]{2})?)?"
 )
+_SPREADSHEET_DAYS_TO_1970 = 25_569
 _PART = r"[0-9]{1,4}|\p{L}{3,9}"
 _DATE = (
     rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
@@ -96,6 +97,16 @@ def read_dates(cells: pl.Series) -> Readings:
     moments = parts.select(day=_moment("day-first"), month=_moment("month-first")).with_columns(cell=distinct)
     both = cells.alias("cell").to_frame().join(moments, "cell", "left", maintain_order="left")
     return Readings(both["day"].alias(cells.name), both["month"].alias(cells.name))
+
+
+def spelt_out(cells: pl.Series) -> pl.Series:
+    """20200131 and a spreadsheet's day number 43861 as ISO dates. Only a column known to hold dates is read so."""
+    cells = cells.str.replace(r"^((?:19|20)[0-9]{2})([0-9]{2})([0-9]{2})$", "${1}-${2}-${3}")
+    days = cells.str.extract(r"^([1-7][0-9]{4}(?:[.,][0-9]+)?)$").str.replace(",", ".").cast(pl.Float64)
+    if not days.count():
+        return cells
+    seconds = ((days - _SPREADSHEET_DAYS_TO_1970) * 86_400).round().cast(pl.Int64)
+    return (1000 * seconds).cast(pl.Datetime("ms")).dt.strftime("%Y-%m-%d %H:%M:%S").fill_null(cells)
 
 
 def read_times(cells: pl.Series) -> pl.Series:

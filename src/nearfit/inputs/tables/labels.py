@@ -1,16 +1,20 @@
 """The target column: which task it implies, and its values as classes or numbers."""
 
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from nearfit.inputs.tables.columns import Column, Typist, as_text, learn_column
+from nearfit.inputs.tables.columns import Column, Typist, abridged, as_text, learn_column
 from nearfit.inputs.tables.numbers import MISSING_MARKS, read_numbers, suspected_code
 from nearfit.inputs.tables.options import LINE
 from nearfit.runtime.arrays import Array
 
 _MOST_NUMBERED_CLASSES = 20
+# Fewer rows than this could all belong to a class that was too rare to be seen.
+_FEWEST_TO_JUDGE = 20
+_YES, _NO = ("yes", "y", "true", "t", "1"), ("no", "n", "false", "f", "0")
 
 
 class Target(NamedTuple):
@@ -39,6 +43,15 @@ def case_matters(distinct: pl.Series) -> bool:
     return len(distinct) > 12 and distinct.str.len_chars().max() == 1
 
 
+def with_synonyms(places: dict[str, int]) -> dict[str, int]:
+    """The places of category keys and, if those are just a yes and a no, of the other ways to write them."""
+    known = [key for key in places if key]
+    for yes, no in permutations(known) if len(known) == 2 else ():
+        if yes in _YES and no in _NO:
+            return dict.fromkeys(_YES, places[yes]) | dict.fromkeys(_NO, places[no]) | places
+    return places
+
+
 def whole_number_task(values: Array) -> tuple[str, str]:
     """The task for a target of whole numbers, and the reason."""
     distinct, counts = np.unique(values, return_counts=True)
@@ -54,12 +67,12 @@ def whole_number_task(values: Array) -> tuple[str, str]:
     )
 
 
-def _one_spelling(cells: pl.Series) -> pl.Series:
+def one_spelling(cells: pl.Series) -> pl.Series:
     """Each label in its most common spelling."""
     counted = cells.alias("cell").value_counts().drop_nulls().sort(["count", "cell"], descending=[True, False])
     keys = category_keys(counted["cell"], keep_case=case_matters(counted["cell"]))
     usual = counted.with_columns(key=keys).select(pl.col("cell").first().over("key"))["cell"]
-    return cells.replace(counted["cell"], usual)
+    return cells if usual.equals(counted["cell"]) else cells.replace(counted["cell"], usual)
 
 
 def read_target(written: pl.DataFrame, name: str, typist: Typist, task: str | None) -> Target:
@@ -100,7 +113,7 @@ def read_target(written: pl.DataFrame, name: str, typist: Typist, task: str | No
         raise ValueError(
             f"The target {name!r} is text, and nearly every row has its own value, so there are no classes to learn."
         )
-    return Target("classification", _one_spelling(cells).drop_nulls().to_numpy(), cells.is_not_null().to_numpy(), notes)
+    return Target("classification", one_spelling(cells).drop_nulls().to_numpy(), cells.is_not_null().to_numpy(), notes)
 
 
 def _has_words(cells: pl.Series) -> bool:
@@ -115,8 +128,11 @@ def match_classes(labels: Array, classes: Array) -> Array:
     )
     codes = pl.repeat(None, len(given), dtype=pl.Int64, eager=True)
     for keep_case in (True, False):
-        places = {key: place for place, key in enumerate(category_keys(known, keep_case=keep_case))}
+        places = with_synonyms({key: place for place, key in enumerate(category_keys(known, keep_case=keep_case))})
         codes = codes.fill_null(
             category_keys(given, keep_case=keep_case).replace_strict(places, default=None, return_dtype=pl.Int64)
         )
+    if len(codes) >= _FEWEST_TO_JUDGE and not codes.count():
+        listed = (abridged([repr(label[:30]) for label in own.unique(maintain_order=True)]) for own in (given, known))
+        raise ValueError("None of the labels ({}) is one of the model's classes ({}).".format(*listed))
     return codes.fill_null(-1).to_numpy()

@@ -1,4 +1,4 @@
-"""Where a table starts and ends among the rows of a file: titles, the header, units, totals and footnotes."""
+"""Where a table starts among the rows of a file: titles, the header and units."""
 
 import re
 from collections import Counter
@@ -8,18 +8,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from nearfit.inputs.tables.numbers import MISSING_MARKS, read_numbers
+from nearfit.inputs.tables.numbers import MISSING_MARKS
 from nearfit.inputs.tables.options import LINE, MAX_COLUMNS, name_key
 
 # A line number and the cells on it.
 Row = tuple[int, list[str]]
 
-_MOST_TITLE_ROWS, _MOST_FOOTER_ROWS = 60, 60
+_MOST_TITLE_ROWS = 60
 _FIGURE = re.compile(r"[-+−(]?[$€£¥]?\s?\d*[\d.,][\d.,/:' \u00a0\u202fT-]*([eE][-+]?\d+)?\s?[%$€£)]?")
-_TOTAL = re.compile(
-    r"((grand|sub|column)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|insgesamt|mean|average|avg)\b\W*", re.I
-)
-_NOTE = re.compile(r"[*#†©_`]|(source|notes?|quelle|stand|generated|exported)\b.*\s", re.I)
 
 
 def is_filled(cell: str | None) -> bool:
@@ -27,30 +23,30 @@ def is_filled(cell: str | None) -> bool:
     return bool(cell and cell.strip(",; \t\u00a0"))
 
 
-def _is_figure(cell: str) -> bool:
+def is_figure(cell: str) -> bool:
     return bool(_FIGURE.fullmatch(cell.strip())) and any(map(str.isdigit, cell))
 
 
-def _is_word(cell: str) -> bool:
-    return is_filled(cell) and not _is_figure(cell) and cell.strip().casefold() not in MISSING_MARKS
+def is_word(cell: str) -> bool:
+    return is_filled(cell) and not is_figure(cell) and cell.strip().casefold() not in MISSING_MARKS
 
 
 def _extent(cells: Sequence[str]) -> int:
     return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if is_filled(cell)), 0)
 
 
-def _figure_columns(rows: Sequence[Sequence[str]]) -> set[int]:
+def figure_columns(rows: Sequence[Sequence[str]]) -> set[int]:
     """The columns that mostly hold numbers or dates."""
     figures, words = Counter[int](), Counter[int]()
     for cells in rows:
-        figures.update(column for column, cell in enumerate(cells) if _is_figure(cell))
-        words.update(column for column, cell in enumerate(cells) if _is_word(cell))
+        figures.update(column for column, cell in enumerate(cells) if is_figure(cell))
+        words.update(column for column, cell in enumerate(cells) if is_word(cell))
     return {column for column, count in figures.items() if count > 2 * words[column]}
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
     """Whether the figures are a run such as 1960, 1961, 1962, which names columns."""
-    figures = [cell.strip() for cell in cells if _is_figure(cell)]
+    figures = [cell.strip() for cell in cells if is_figure(cell)]
     if len(figures) < 3 or not all(figure.isdecimal() for figure in figures):
         return False
     steps = {int(after) - int(before) for before, after in pairwise(figures)}
@@ -82,16 +78,16 @@ def _looks_like_units(cells: Sequence[str]) -> bool:
 
 def _header_by_shape(rows: Sequence[Row], filled: list[int], full: list[int]) -> int:
     """The last full row before the figures begin, or the one above it if that last one holds units."""
-    figures = _figure_columns([rows[place][1] for place in filled[len(filled) // 3 :]])
+    figures = figure_columns([rows[place][1] for place in filled[len(filled) // 3 :]])
 
     def has_figures(place: int) -> bool:
-        return any(_is_figure(cell) for column, cell in enumerate(rows[place][1]) if column in figures)
+        return any(is_figure(cell) for column, cell in enumerate(rows[place][1]) if column in figures)
 
     above = list(takewhile(lambda place: not has_figures(place), full)) if figures else []
     above = [
         place
         for place in above
-        if any(_is_word(cell) for column, cell in enumerate(rows[place][1]) if column in figures)
+        if any(is_word(cell) for column, cell in enumerate(rows[place][1]) if column in figures)
     ]
     if len(above) > 1 and above[-2] == above[-1] - 1 and _looks_like_units(rows[above[-1]][1]):
         return above[-2]
@@ -122,12 +118,12 @@ def find_layout(rows: Sequence[Row], expected: Sequence[str]) -> Layout:
         else _header_by_shape(rows, filled, full or filled)
     )
     body = [rows[place][1] for place in filled if place > header]
-    figures, cells = _figure_columns(body[1:] or body), rows[header][1]
+    figures, cells = figure_columns(body[1:] or body), rows[header][1]
     own = [cells[column] for column in figures if column < len(cells)]
     is_data = (
         not (matches[named] and header == filled[named])
         and own
-        and not any(map(_is_word, own))
+        and not any(map(is_word, own))
         and not _counts_up(cells)
     )
     titles = [rows[place][0] for place in filled if place < header]
@@ -148,9 +144,9 @@ def find_layout(rows: Sequence[Row], expected: Sequence[str]) -> Layout:
         under = [body[0][column] for column in figures if column < len(body[0])]
         repeated = list(map(name_key, body[0][: len(names)])) == list(map(name_key, cells[: len(names)]))
         like_data = any(
-            _is_word(cell) and [cell] in (row[at : at + 1] for row in body[1:]) for at, cell in enumerate(body[0])
+            is_word(cell) and [cell] in (row[at : at + 1] for row in body[1:]) for at, cell in enumerate(body[0])
         )
-        if not (repeated or like_data or any(map(_is_figure, under))) and any(map(_is_word, under)):
+        if not (repeated or like_data or any(map(is_figure, under))) and any(map(is_word, under)):
             notes.append(f"Left out line {rows[first][0]}, which holds units or a second row of headings.")
             first += 1
     return Layout(names, first, True, notes)
@@ -173,56 +169,3 @@ def refuse_second_header(frame: pl.DataFrame) -> None:
                     f"Line {line} repeats the header, so the file holds more than one table. "
                     "Delete that line and any title above it, or split the file."
                 )
-
-
-def _adds_up(frame: pl.DataFrame) -> bool:
-    """Whether the last row's numbers are the sums of those above."""
-    last, checked = frame.drop(LINE).tail(1).cast(pl.String).row(0, named=True), 0
-    for name in (name for name, cell in last.items() if cell and _is_figure(cell)):
-        values = frame[name]
-        options = [read_numbers(values, mark) for mark in ".,"] if values.dtype == pl.String else [values]
-        if not any(v[-1] is not None and abs(v[:-1].sum() - v[-1]) <= 1e-6 * abs(v[-1]) for v in options):
-            return checked > 1
-        checked += options[0][:-1].fill_null(0).ne(0).sum() > 3
-    return checked > 0
-
-
-def trim_footer(frame: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
-    """Leave out the totals and notes under a table."""
-    tail = frame.tail(2 * _MOST_FOOTER_ROWS)
-    lines, rows = tail[LINE].to_list(), [[cell or "" for cell in row] for row in tail.drop(LINE).cast(pl.String).rows()]
-    above = frame.head(max(1, min(100, frame.height // 2))).drop(LINE).cast(pl.String).fill_null("").rows()
-    figures, typical = (
-        _figure_columns(above),
-        sorted(sum(map(is_filled, row)) for row in above or [()])[len(above) // 2],
-    )
-    end, totals = len(rows), []
-    for at in range(len(rows) - 1, max(0, len(rows) - _MOST_FOOTER_ROWS), -1):
-        cells = {column: cell.strip() for column, cell in enumerate(rows[at]) if is_filled(cell)}
-        among_figures = [cell for column, cell in cells.items() if column in figures]
-        if any(map(_is_figure, among_figures)):
-            labels = [(column, cell) for column, cell in cells.items() if _TOTAL.fullmatch(cell)]
-            if not labels or sum(row[labels[0][0]].strip() == labels[0][1] for row in [*rows[:at], *above]):
-                break
-            totals.append(lines[at])
-        elif typical == 1 or (len(cells) > 1 and 3 * len(cells) > 2 * typical):
-            break
-        # One sure sign of a note makes notes of all the thin rows around it.
-        apart, text = lines[at] > lines[at - 1] + 1, next(iter(cells.values()), "")
-        if (
-            totals
-            or end < len(rows)
-            or any(map(_is_word, among_figures))
-            or _NOTE.match(text)
-            or (apart and " " in text)
-        ):
-            end = at
-    kept, footnotes = frame.head(frame.height - len(rows) + end), [line for line in lines[end:] if line not in totals]
-    if not totals and kept.height > 4 and sum(map(is_filled, rows[end - 1])) <= typical and _adds_up(kept):
-        kept, totals = kept.head(-1), [lines[end - 1]]
-    notes = [
-        f"Left out {describe_lines(found)}: {what}."
-        for found, what in ((totals, "a total"), (footnotes, "notes under the table"))
-        if found
-    ]
-    return kept, notes

@@ -50,7 +50,7 @@ def require_name(wanted: str, names: list[str], role: str = "column") -> str:
         return found
     close = get_close_matches(wanted, names, 1)
     listed = ", ".join(names[:20]) + (f", and {len(names) - 20} more" if len(names) > 20 else "")
-    hint = f"Did you mean {close[0]!r}?" if close else f"The columns are: {listed}."
+    hint = f"Did you mean {close[0]!r}?" if close else f"The {role}s are: {listed}."
     raise ValueError(f"There is no {role} {wanted!r}. {hint}")
 
 

@@ -7,13 +7,17 @@ from typing import Any
 
 import polars as pl
 
-from nearfit.inputs.tables.cells import Cells, open_cells
+from nearfit.inputs.tables.cells import Cells
 from nearfit.inputs.tables.columns import Column, Typist, abridged, as_text, is_plain_number
-from nearfit.inputs.tables.layout import refuse_second_header, trim_footer
+from nearfit.inputs.tables.footer import trim_footer
+from nearfit.inputs.tables.formats import open_cells
+from nearfit.inputs.tables.labels import one_spelling
+from nearfit.inputs.tables.layout import refuse_second_header
 from nearfit.inputs.tables.numbers import suspected_code
 from nearfit.inputs.tables.options import LINE, ReadOptions, find_name, require_name
 
 _CHUNK_CELLS = 1 << 21
+_MOST_CATEGORIES = 1000
 
 
 @dataclass
@@ -117,7 +121,7 @@ def table_chunks(
     path: str, options: ReadOptions, columns: list[Column], as_written: Sequence[str] = ()
 ) -> Iterator[Table]:
     """A table in pieces of bounded size, matched to known columns by name. The last piece has all the notes."""
-    texts = [column.name for column in columns if column.kind == "text"]
+    texts = [column.name for column in columns if column.kind in ("text", "date")]
     cells = open_cells(path, options, [*(column.name for column in columns), *as_written], [*texts, *as_written])
     typist = Typist(options, cells.separator, cells.unit)
     for frame in _tidy_frames(cells, whole=False):
@@ -136,8 +140,11 @@ def table_chunks(
 def read_table(path: str | PathLike[str], **options: Any) -> pl.DataFrame:
     """Read a table as the command line does, into a polars frame of numbers, dates and text.
 
-    The options are `separator`, `encoding`, `decimal`, `dates`, `sheet`, and the lists `missing` and `categorical`.
+    Each category gets its most common spelling. The options are `separator`, `encoding`, `decimal`, `dates`,
+    `sheet`, and the lists `missing` and `categorical`.
     """
     for name in options.keys() & {"missing", "categorical"}:
         options[name] = tuple(map(str, [options[name]] if isinstance(options[name], str) else options[name]))
-    return load_table(fspath(path), ReadOptions(**options)).frame
+    frame = load_table(fspath(path), ReadOptions(**options)).frame
+    categories = [c for c in frame if c.dtype == pl.String and c.head(10_000).n_unique() <= _MOST_CATEGORIES]
+    return frame.with_columns(map(one_spelling, categories))

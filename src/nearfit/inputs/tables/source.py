@@ -17,7 +17,13 @@ import charset_normalizer
 from nearfit.inputs.tables.options import MAX_LINE_BYTES, require_unpackable
 
 UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 _FIRST_BLOCK, _BLOCK = 1 << 18, 1 << 24
+
+
+def format_ending(path: str) -> str:
+    """The ending that names a file's format, under any that name its compression."""
+    return next((s for s in reversed(Path(path.lower()).suffixes) if s not in (*UNPACKERS, ".zip")), "")
 
 
 def _open(path: str, stack: ExitStack) -> IO[bytes]:

@@ -1,17 +1,19 @@
-"""Write predictions as CSV or Parquet, a chunk at a time."""
+"""Write predictions as text, Parquet or a workbook, a chunk at a time."""
 
 import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import nullcontext
+from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
-from nearfit.inputs.tables.cells import is_parquet
-from nearfit.inputs.tables.source import UNPACKERS
+from nearfit.inputs.tables.source import UNPACKERS, format_ending
 from nearfit.runtime.files import atomic_write
 
+TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".parquet", ".pq", ".jsonl", ".ndjson")
 _NUMBER = r"^[-+]([0-9][0-9.,]*|[.,][0-9]+)([eE][-+]?[0-9]+)?%?$|^[-+]$"
 
 
@@ -21,21 +23,55 @@ def _as_spreadsheet_text(cells: pl.Series) -> pl.Series:
     return ("'" + cells).zip_with(formula, cells).alias(cells.name) if formula.any() else cells
 
 
+def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        parts: list[Path] = []
+        for frame in frames:
+            parts.append(Path(folder, f"{len(parts)}.arrow"))
+            frame.write_ipc(parts[-1])
+        pl.scan_ipc(parts, glob=False).sink_parquet(file)
+
+
+def _write_workbook(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
+    from xlsxwriter import Workbook
+
+    options = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
+    options |= {"constant_memory": True, "remove_timezone": True}
+    with Workbook(file, options | {"default_date_format": "yyyy-mm-dd"}) as book:
+        sheet, line = book.add_worksheet("predictions"), 0
+        # The library would take {=1+1} for an array formula, whatever its options.
+        sheet.add_write_handler(str, lambda own, *arguments: own.write_string(*arguments))
+        for frame in frames:
+            for cells in chain([frame.columns] * (not line), frame.iter_rows()):
+                if sheet.write_row(line, 0, cells):
+                    raise ValueError(
+                        "A sheet holds at most 1,048,576 rows, 16,384 columns and 32,767 characters in a cell. "
+                        "Write .csv or .parquet."
+                    )
+                line += 1
+
+
+def _write_text(frames: Iterable[pl.DataFrame], stream: IO[bytes], ending: str) -> None:
+    for place, frame in enumerate(frames):
+        if ending in (".jsonl", ".ndjson"):
+            stream.write(frame.write_ndjson().encode())
+            continue
+        safe = pl.DataFrame([_as_spreadsheet_text(c) if c.dtype == pl.String else c for c in frame])
+        safe.columns = _as_spreadsheet_text(pl.Series(frame.columns)).to_list()
+        stream.write(safe.write_csv(include_header=not place, separator="\t" if ending == ".tsv" else ",").encode())
+
+
 def write_table(frames: Iterable[pl.DataFrame], path: str | None) -> None:
     """To standard output if `path` is None. A file appears only once it is whole."""
-    with nullcontext(sys.stdout.buffer) if path in (None, "-") else atomic_write(str(path)) as file:
-        if path and is_parquet(path):
-            with tempfile.TemporaryDirectory() as folder:
-                parts: list[Path] = []
-                for frame in frames:
-                    parts.append(Path(folder, f"{len(parts)}.arrow"))
-                    frame.write_ipc(parts[-1])
-                pl.scan_ipc(parts, glob=False).sink_parquet(file)
-            return
-        pack = UNPACKERS.get(Path(path or "").suffix.lower())
-        separator = "\t" if ".tsv" in Path((path or "").lower()).suffixes else ","
-        with pack(file, "wb") if pack else nullcontext(file) as stream:
-            for place, frame in enumerate(frames):
-                safe = pl.DataFrame([_as_spreadsheet_text(c) if c.dtype == pl.String else c for c in frame])
-                safe.columns = _as_spreadsheet_text(pl.Series(frame.columns)).to_list()
-                stream.write(safe.write_csv(include_header=not place, separator=separator).encode())
+    path = path or "-"
+    ending, last = format_ending(path), Path(path).suffix.lower()
+    if last == ".zip" or (last in UNPACKERS and ending in (".parquet", ".pq", ".xlsx")):
+        raise ValueError("Only text is written compressed, as .gz, .bz2 or .xz.")
+    with nullcontext(sys.stdout.buffer) if path == "-" else atomic_write(path) as file:
+        if ending in (".parquet", ".pq"):
+            _write_parquet(frames, file)
+        elif ending == ".xlsx":
+            _write_workbook(frames, file)
+        else:
+            with UNPACKERS[last](file, "wb") if last in UNPACKERS else nullcontext(file) as stream:
+                _write_text(frames, stream, ending)
