@@ -32,7 +32,8 @@ _NS_PER_CELL = {
     "float32": 0.02,
     "direct": 0.12,
 }
-_NS_PER_ROW = {"direct": 4.0, "torch": 0.003}
+_NS_PER_ROW = {"direct": 4.0, "torch": 0.003, "avx2": 0.25}
+_NS_PER_NEIGHBOUR = {"avx2": 250}
 _NS_TO_PREPARE = 600_000
 _NS_WORTH_THREADS = 300_000
 _NS_PER_CALL = 50_000_000
@@ -117,7 +118,8 @@ class DenseIndex(Index):
     def _choose(self, queries: Points, n_queries: int, k: int) -> tuple[str, float]:
         """The route, and its cost for one query. Past queries count, so repeated small ones earn preparation."""
         name, expected = self._screen_name, self._queries_seen + n_queries
-        costs = {"direct": self._sweep_cost("direct"), name: self._sweep_cost(name) + 100 * k + 1000}
+        listing = _NS_PER_NEIGHBOUR.get(name, 100) * k + 1000
+        costs = {"direct": self._sweep_cost("direct"), name: self._sweep_cost(name) + listing}
         if self.p < 1:  # Not a norm, so no bound holds.
             return "direct", costs["direct"]
         if method := self._method or ("screen" if self._device is not None or forced_screen() else None):
