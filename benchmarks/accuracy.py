@@ -21,8 +21,8 @@ CLASSES = {"penguins": "species", "titanic": "survived", "adult": "income", "veh
 CLASSES |= dict.fromkeys(["pendigits", "spambase", "phoneme", "segment", "credit_g", "magic"], "class")
 NUMBERS = {"wine_quality": "quality", "abalone": "rings", "california_housing": "medianHouseValue"}
 NUMBERS |= {"diamonds": "price", "concrete": "strength", "airfoil": "sound_pressure_db"}
-# No default was chosen on these splits. A few rows swing a small table's ratio, so it gets all three.
-SEEDS, SMALL = (7, 8, 9), 5000
+# No default was chosen on these splits. A few rows swing a small table's ratio, so it gets up to ten of them.
+SEEDS, ROWS_USED = range(7, 17), 10_000
 
 
 def tables(names):
@@ -31,7 +31,7 @@ def tables(names):
 
 def over_splits(name, measure):
     """The mean of each loss that `measure(name, seed)` returns."""
-    seeds = SEEDS if sum(map(len, split(name, SEEDS[0])[:2])) < SMALL else SEEDS[:1]
+    seeds = SEEDS[: max(1, ROWS_USED // sum(map(len, split(name, SEEDS[0])[:2])))]
     return pd.DataFrame([measure(name, seed) for seed in seeds]).mean()
 
 

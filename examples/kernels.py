@@ -10,7 +10,7 @@ x, grid, distances = rng.random((100, 1)), np.linspace(0, 1, 400)[:, None], np.l
 y = np.sin(4 * x[:, 0]) + rng.normal(0, 0.3, 100)
 
 _, (shapes, fits) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
-for kernel in (nearfit.epanechnikov, nearfit.tricube, nearfit.gaussian, nearfit.exponential):
+for kernel in (nearfit.epanechnikov, nearfit.tricube, nearfit.gaussian, nearfit.exponential, nearfit.sharp):
     shapes.plot(distances, kernel(distances), label=kernel.__name__)
 shapes.set(xlabel="distance / bandwidth", ylabel="weight")
 shapes.legend()

@@ -45,6 +45,7 @@ def kernel_weights(name, d, h):
         "uniform": lambda: np.ones_like(d),
         "distance": lambda: (d == 0) * 1.0 if (d == 0).any() else 1 / d,
         "epanechnikov": lambda: np.where(t <= 1, 0.75 * (1 - t**2), 0),
+        "sharp": lambda: np.exp(-8 * t),
         "tricube": lambda: np.where(t <= 1, (1 - t**3) ** 3, 0),
         "gaussian": lambda: np.exp(-(t**2) / 2) / math.sqrt(2 * math.pi),
         "exponential": lambda: np.exp(-t),

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from nearfit.voting.kernels import epanechnikov as epanechnikov
     from nearfit.voting.kernels import exponential as exponential
     from nearfit.voting.kernels import gaussian as gaussian
+    from nearfit.voting.kernels import sharp as sharp
     from nearfit.voting.kernels import tricube as tricube
 
 # Names load on first use, so that `nearfit --help` imports no NumPy.
@@ -52,7 +53,7 @@ _MODULES = {
     "selection.curve": ["GridEdgeWarning", "Selection"],
     "selection.softmax": ["softmax"],
     "storage.archive": ["load", "save"],
-    "voting.kernels": ["epanechnikov", "exponential", "gaussian", "tricube"],
+    "voting.kernels": ["epanechnikov", "exponential", "gaussian", "sharp", "tricube"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -23,7 +23,8 @@ class KNeighborsClassifier(VotingClassifier):
     Parameters
     ----------
     n_neighbors : k.
-    weights : "uniform", "distance", "epanechnikov", "tricube", "gaussian", "exponential" or a function of distances.
+    weights : "uniform", "distance", "epanechnikov", "tricube", "gaussian", "exponential", "sharp" or a function of
+        distances.
     bandwidth : the kernel's width. None adapts it to the nearest row that does not vote.
     pseudo_count : added to each class's count, so that none is impossible.
     beta : the inverse temperature of a softmax over the counts. Give this or `pseudo_count`.

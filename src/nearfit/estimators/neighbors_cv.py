@@ -85,7 +85,7 @@ class TunedVoting(VotingEstimator):
         """Choose on held-out rows, then store them all. Rows of one group are never split across folds."""
         metrics = candidate_metrics(self.metric, self.p, self.metric_params, self.device)
         # A smooth kernel costs more to score, and seldom changes a label.
-        default = ["uniform", "distance", *["tricube"] * (self.loss != "error")]
+        default = ["uniform", "distance", *["tricube", "sharp"] * (self.loss != "error")]
         weightings = candidate_weightings(default if self.weights is None else self.weights, self.bandwidth)
         X, kept = self._read(X, y, sample_weight, metrics[0])
         n_rows, cv = count_rows(X), 5 if self.cv is None else self.cv
@@ -122,7 +122,8 @@ class KNeighborsClassifierCV(TunedVoting, VotingClassifier):
     Parameters
     ----------
     n_neighbors : candidate values of k. None adapts the grid to the number of rows.
-    weights : candidate kernels. None tries "uniform" and "distance", and "tricube" unless the loss is "error".
+    weights : candidate kernels. None tries "uniform" and "distance", and unless the loss is "error", "tricube"
+        and "sharp".
     cv : a number of folds, "loo", a scikit-learn splitter, or a list of (train, test) index pairs.
     loss : "error", "log_loss" or "brier".
     rule : "best" or "one_se".

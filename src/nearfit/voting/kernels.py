@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.jit import inlined
 
-KERNELS = ("uniform", "distance", "epanechnikov", "tricube", "gaussian", "exponential")
-UNIFORM, DISTANCE, EPANECHNIKOV, TRICUBE, GAUSSIAN, EXPONENTIAL, GIVEN = range(7)
+KERNELS = ("uniform", "distance", "epanechnikov", "tricube", "gaussian", "exponential", "sharp")
+UNIFORM, DISTANCE, EPANECHNIKOV, TRICUBE, GAUSSIAN, EXPONENTIAL, SHARP, GIVEN = range(8)
 
 
 def epanechnikov(distance: ArrayLike, bandwidth: float = 1.0) -> Array:
@@ -35,7 +35,13 @@ def exponential(distance: ArrayLike, bandwidth: float = 1.0) -> Array:
     return np.exp(-np.abs(np.divide(distance, bandwidth)))
 
 
-_epanechnikov, _tricube, _gaussian, _exponential = map(inlined, (epanechnikov, tricube, gaussian, exponential))
+def sharp(distance: ArrayLike, bandwidth: float = 1.0) -> Array:
+    """exp(-8 |distance| / bandwidth): the nearest rows decide, and many far ones keep rare classes possible."""
+    return np.exp(-np.abs(np.divide(distance, bandwidth / 8)))
+
+
+_epanechnikov, _tricube, _gaussian = map(inlined, (epanechnikov, tricube, gaussian))
+_exponential, _sharp = map(inlined, (exponential, sharp))
 
 
 @inlined
@@ -51,6 +57,8 @@ def relative_weight(kernel: int, distance: float, nearest: float, bandwidth: flo
         return nearest / distance
     if kernel == EXPONENTIAL:
         return float(_exponential(distance - nearest, bandwidth))
+    if kernel == SHARP:
+        return float(_sharp(distance - nearest, bandwidth))
     return float(_exponential((distance - nearest) / bandwidth * (distance + nearest), 2 * bandwidth))
 
 
@@ -61,4 +69,6 @@ def common_factor(kernel: int, nearest: float, bandwidth: float, adaptive: bool)
         return float(_gaussian(nearest / bandwidth, 1.0) if adaptive else _gaussian(nearest, bandwidth))
     if kernel == EXPONENTIAL:
         return float(_exponential(nearest, bandwidth))
+    if kernel == SHARP:
+        return float(_sharp(nearest, bandwidth))
     return 1 / nearest if kernel == DISTANCE and nearest > 0 else 1.0
