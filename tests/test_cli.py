@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -111,6 +112,39 @@ def test_values_unlike_the_training_rows_are_counted(fitted):
         nearfit.load("m").predict(changed)
     TABLE.with_columns(label="colour").write_csv("new.csv")
     assert "None of the labels" in run("evaluate", "m", "new.csv", fails=True).stderr
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "UTC", None])
+def test_times_mean_the_same_in_a_frame_and_in_its_file(folder, zone):
+    moments = pd.Series(pd.date_range("2023-02-20", periods=150, freq="7h", tz=zone))
+    X = pd.DataFrame({"at": moments, "took": pd.to_timedelta(np.arange(-9, 141) % 40 - 3, "h")})
+    model = nearfit.AutoRegressor(model="knn").fit(X, moments.dt.hour + X["took"].dt.days)
+    nearfit.save(model, "m")
+    assert nearfit.load("m").explain(X).rows.equals(model.explain(X).rows)
+    forms = [X, X.assign(at=moments.dt.tz_localize(None))]
+    for form in [*forms, X.assign(at=moments.dt.tz_convert("Asia/Kolkata") if zone else moments)]:
+        form.to_csv("t.csv", index=False)
+        for found in (
+            frame(run("predict", "m", "t.csv"))["prediction"],
+            model.predict(form),
+            model.predict(nearfit.read_table("t.csv")),
+        ):
+            assert_allclose(found, model.predict(X))
+
+
+def test_new_series_may_be_longer_or_shorter(folder):
+    pl.DataFrame({"t0": [0] * 6, "t1": [0, 1, 0, 5, 5, 6], "t2": [0, 0, 1, 5, 6, 5], "y": list("aaabbb")}).write_csv(
+        "t.csv"
+    )
+    run("fit", "t.csv", "--target", "y", "--metric", "dtw", "--k", 1, "--out", "m")
+    for table in ("t0,t1,t2,t3,t4,t5,weight\n0,0,0,5,5,5,1\n0,0,0,0,,,99\n", "t0,t1\n0,5\n0,0\n"):
+        assert frame(run("predict", "m", "-", stdin=table))["prediction"].to_list() == ["b", "a"]
+
+
+def test_a_string_model_from_python(folder):
+    nearfit.save(nearfit.KNeighborsClassifier(1, metric="levenshtein").fit(["Müller", "Rossi"], ["de", "it"]), "m")
+    found = frame(run("predict", "m", "-", "--keep", "id", stdin="id,name\n1,Rosso\n2,Muller\n"))
+    assert found["prediction"].to_list() == ["it", "de"]
 
 
 def test_arrays_under_other_names(folder):

@@ -162,3 +162,22 @@ class TestPretrained:
         assert found["estimate"] <= 0.01
         assert "facebook/dinov2-small at revision" in found["columns"]["image"]
         assert ",indoor," in run("predict", "m", next(public_data("scenes/indoor").iterdir())).stdout
+
+
+def test_copies_of_a_photo_are_held_out_together(folder):
+    rng = np.random.default_rng(0)
+    for number in range(30):
+        (home := folder / "photos" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(32, 32), dtype=np.uint8)).save(home / f"{number}.png")
+        shutil.copy(home / f"{number}.png", home / f"{number} (1).png")
+    assert json.loads(run("fit", "photos", "--model", "knn", "--json").stdout)["estimate"] > 0.25
+
+
+def test_links_are_followed_and_phone_photos_named(photos, folder):
+    before = len(images.find_images(Path("photos")))
+    shutil.move("photos/flat", "elsewhere")
+    Path("photos/flat").symlink_to(folder / "elsewhere")
+    Path("photos/flat/loop").symlink_to(folder / "photos")
+    Path("photos/flat/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    assert len(images.find_images(Path("photos"))) == before + 1
+    assert "phone.HEIC (convert HEIC" in run("fit", "photos", "--model", "linear").stderr

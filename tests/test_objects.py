@@ -159,3 +159,11 @@ def test_any_objects_with_a_distance_or_a_kernel():
 def test_bad_objects_are_named(metric, rows, message):
     with pytest.raises(ValueError, match=message):
         NearestNeighbors(1, metric=metric).fit(rows).kneighbors(rows)
+
+
+def test_a_misspelt_attribute_is_refused():
+    graph = nx.path_graph(3)
+    nx.set_node_attributes(graph, "C", "element")
+    assert between(graph, graph, "wl", node_label="element") == 0
+    with pytest.raises(ValueError, match="No node has the attribute 'elemnt'"):
+        between(graph, graph, "wl", node_label="elemnt")

@@ -68,6 +68,8 @@ def test_ill_conditioned_coefficients_from_a_data_frame(scheduler):
     )
     assert_allclose(sharded.coef_, local.coef_, rtol=1e-10)
     assert_allclose(sharded.coef_se_, local.coef_se_, rtol=1e-6)
+    parts = dd.from_pandas(table.assign(y=NUMBERS), npartitions=3)
+    assert sharded.score(parts[list(table)], parts["y"]) == pytest.approx(local.score(table, NUMBERS))
     assert len(sharded.predict(dd.from_pandas(table, npartitions=3)).compute()) == 700
 
 
@@ -90,6 +92,11 @@ def test_the_command_line_on_a_cluster(client, folder):
         )
         assert json.loads(result.stdout)["estimate"] < json.loads(result.stdout)["baseline"]
         assert len(run("predict", "m", "parts").stdout.splitlines()) == 701
+    dd.from_pandas(table.assign(y=NUMBERS), npartitions=3).to_parquet(folder / "numbers")
+    result = run(
+        "fit", folder / "numbers", "--target", "y", "--model", "linear", "--scheduler", client.scheduler.address
+    )
+    assert "RMSE" in result.stdout
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unused.getsockname()[1]}"

@@ -78,7 +78,7 @@ SAVED = {
             "%d-%b-%Y",
             "%B %d, %Y",
             "%Y/%m/%d %H:%M",
-            "%Y-%m-%dT%H:%M:%SZ",
+            "%Y-%m-%dT%H:%M:%S",
         )
     },
 }
@@ -109,6 +109,17 @@ def test_dates_written_as_numbers_are_read_where_training_had_dates(spell, folde
     (folder / "new.csv").write_text(text(cell=only(datetime.date, spell)), "utf-8")
     (chunk,) = table_chunks("new.csv", ReadOptions(), load_table("t.csv", ReadOptions()).columns)
     assert_frame_equal(chunk.frame, CLEAN)
+
+
+@pytest.mark.parametrize("last", ["1040,,,Total,,,", ",,,Note: it is late,,,"])
+def test_a_last_row_that_only_sounds_like_a_footer_is_kept(last, folder):
+    (folder / "t.csv").write_text(text(below=[last]), "utf-8")
+    assert read_table("t.csv").height == 41
+
+
+def test_an_empty_cell_in_a_lone_column_is_a_row(folder):
+    (folder / "t.csv").write_text('name\nAda\n""\n\nBo\n\n')
+    assert read_table("t.csv")["name"].to_list() == ["Ada", None, "Bo"]
 
 
 def test_a_category_gets_one_spelling(folder):

@@ -136,3 +136,11 @@ def test_a_precomputed_matrix_tunes_like_its_rows():
     found = KNeighborsClassifierCV([1, 4, 9], metric="precomputed").fit(matrix, Y, weights)
     assert_allclose(found.selection_.mean, expected.selection_.mean)
     assert_allclose(found.predict_proba(matrix), expected.predict_proba(X))
+
+
+def test_probabilities_do_not_jump_at_an_exact_match():
+    rows = np.random.default_rng(0).normal(size=(1500, 6))
+    model = KNeighborsClassifierCV([64], weights="distance").fit(rows, rows[:, 0] > 0)
+    exact = model.predict_proba(rows[:20])
+    assert_allclose(model.predict_proba(rows[:20] + 1e-9), exact, atol=1e-6)
+    assert exact.max(axis=1).min() > 0.9

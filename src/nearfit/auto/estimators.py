@@ -116,6 +116,8 @@ class AutoModel(Estimator):
             groups = encode_labels(
                 label_targets(self, np.asarray(groups).astype(str), source.n_rows, many_outputs=False)
             )[1]
+        else:
+            groups = self._intake.copies_of_images(source)  # or a held-out photo would be predicted from itself
         seed = int(check_random_state(self.random_state).randint(2**30))
         vote = self.metric, self.metric_params, self.n_neighbors, self.weights, self.bandwidth
         task = Task(source, self._y, n_classes, groups, Settings(self.model, self.cv, self.rule, seed, *vote))

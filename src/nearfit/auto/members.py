@@ -30,7 +30,8 @@ from nearfit.voting.vote import Weighting, spread
 
 _KS = np.array([1, 2, 3, 5, 7, 10, 15, 20, 30, 45, 70, 100])
 _KERNELS = ("distance", "tricube")
-_LOCAL_KS, _LOCAL_ALPHAS = (30, 100), (0.3, 3.0, 30.0)
+# Values of k and alpha for the local linear model. Numbers can be far less noisy than class indicators.
+_LOCAL_FOR_CLASSES, _LOCAL_FOR_NUMBERS = ((30, 100), (0.3, 3.0, 30.0)), ((15, 40, 100), (0.03, 0.3, 3.0, 30.0))
 _LOCAL_TUNING_ROWS = 1000
 _ALPHA_TUNING_CELLS = 1 << 28
 
@@ -175,7 +176,8 @@ class Local:
     @classmethod
     def tuned(cls, X: Array, task: Task, tuned: Tuned) -> tuple["Local", Array]:
         """Tuned on the neighbourhoods that tuning the vote has already found."""
-        ks, Y, batches = sorted({min(k, int(tuned.selection.candidates[0])) for k in _LOCAL_KS}), _columns(task), []
+        sizes, penalties = _LOCAL_FOR_CLASSES if task.n_classes else _LOCAL_FOR_NUMBERS
+        ks, Y, batches = sorted({min(k, int(tuned.selection.candidates[0])) for k in sizes}), _columns(task), []
         for piece in tuned.sample:
             train = slice(None) if task.folds is None else task.folds[piece.fold][0]
             fits = LocalFits(piece.polls[0].roll, X[train], Y[train])
@@ -185,12 +187,12 @@ class Local:
             return batch[0].predict(X[batch[2]], batch[1], k, Weighting("tricube", None), alphas)
 
         def losses(batch: tuple[LocalFits, Neighbourhood, Array]) -> Array:
-            errors = np.array([predict(batch, k, _LOCAL_ALPHAS) - Y[batch[2], None] for k in ks])
+            errors = np.array([predict(batch, k, penalties) - Y[batch[2], None] for k in ks])
             return np.einsum("kiat,kiat->ka", errors, errors)  # type: ignore[no-any-return]
 
         totals = np.sum(thread_map(losses, batches[:: len(task.scored) // _LOCAL_TUNING_ROWS + 1]), axis=0)
-        best = divmod(int(totals.argmin()), len(_LOCAL_ALPHAS))
-        k, alpha, scores = ks[best[0]], _LOCAL_ALPHAS[best[1]], np.empty((len(task.scored), Y.shape[1]))
+        best = divmod(int(totals.argmin()), len(penalties))
+        k, alpha, scores = ks[best[0]], penalties[best[1]], np.empty((len(task.scored), Y.shape[1]))
         for batch, fitted in zip(batches, thread_map(lambda batch: predict(batch, k, [alpha]), batches), strict=True):
             scores[np.searchsorted(task.scored, batch[2])] = fitted[:, 0]
         local = cls(LocalLinearRegressor(k, alpha=alpha, metric="manhattan").fit(X, Y), _temperature(scores, task))

@@ -102,6 +102,15 @@ class Intake:
     def holds_objects(self) -> bool:
         return self.metric is not None and Metric.parse(self.metric).compares_objects
 
+    def copies_of_images(self, source: Source) -> Array | None:
+        """If the rows are just images and some repeat, a number for each row that its copies share."""
+        used = [name for name, role in self.roles.items() if role in (*FEATURE_ROLES, "text", "image")]
+        if len(used) != 1 or self.roles[used[0]] != "image":
+            return None
+        numbers: dict[int, int] = {}
+        copies = np.array([numbers.setdefault(hash(row.tobytes()), len(numbers)) for row in source.blocks[used[0]]])
+        return copies if 1 < len(numbers) < len(copies) else None
+
     def shown(self, source: Source) -> pl.DataFrame:
         """The rows as explanations show them. Vectors and series mean nothing to a reader."""
         if self.holds_objects and isinstance(source.blocks[WHOLE][0], str):

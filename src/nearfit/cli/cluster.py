@@ -13,6 +13,7 @@ from nearfit.estimators.neighbors_cv import KNeighborsClassifierCV, KNeighborsRe
 from nearfit.estimators.targets import encode_labels
 from nearfit.inputs.datasets import Origin
 from nearfit.inputs.tables.columns import Column, abridged
+from nearfit.inputs.tables.formats import is_parquet
 from nearfit.inputs.tables.labels import whole_number_task
 from nearfit.inputs.tables.options import require_name
 from nearfit.report import summary
@@ -54,6 +55,8 @@ def fit_on_cluster(given: Any) -> None:
         raise ValueError("With --scheduler, give --target, and --model knn or --model linear.")
     if unusable := [f"--{name}" for name in _LOCAL_ONLY if getattr(given, name)]:
         raise ValueError(f"{unusable[0]} does not work with --scheduler.")
+    if Path(given.data).exists() and not is_parquet(given.data):
+        raise ValueError("--scheduler reads a Parquet file, or a folder of them.")
     distributed = require("distributed", "dask", "--scheduler")
     try:
         client = distributed.Client(given.scheduler, timeout=_SECONDS_TO_CONNECT)
@@ -63,7 +66,7 @@ def fit_on_cluster(given: Any) -> None:
         if not client.nthreads():
             raise ValueError(f"The scheduler has no workers. Start some with `dask worker {given.scheduler}`.")
         X, features, y, groups = _read(given)
-        whole = y.dtype.kind in "iuf" and (y == y.round()).all()
+        whole = y.dtype.kind in "iuf" and bool((y == y.round()).all())
         task, reason = (
             whole_number_task(y) if whole else ("regression" if y.dtype.kind == "f" else "classification", "")
         )

@@ -5,10 +5,11 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.utils._param_validation import Interval
 
 from nearfit.estimators.base import Estimator, fitting, keep_arguments, predicting
+from nearfit.estimators.scoring import Regressor
 from nearfit.estimators.targets import number_targets, row_weights
 from nearfit.linear.design import Design
 from nearfit.linear.inference import Coefficients
@@ -68,7 +69,7 @@ class LinearModel(Estimator):
         return tags
 
 
-class LinearRegressor(MultiOutputMixin, RegressorMixin, LinearModel):
+class LinearRegressor(MultiOutputMixin, Regressor, LinearModel):
     def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Design, bool]:
         X = self._matrix(X, reset=True)
         y = number_targets(self, y, X.shape[0])

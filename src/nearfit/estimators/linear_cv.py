@@ -4,12 +4,12 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 
 from nearfit.estimators.base import fitting, keep_arguments, predicting
 from nearfit.estimators.linear import LinearModel, LinearRegressor, checked_alphas
+from nearfit.estimators.scoring import Classifier
 from nearfit.estimators.targets import encode_labels, gathered, label_targets, row_weights
 from nearfit.linear.design import Design
 from nearfit.linear.heldout import HeldOut
@@ -151,7 +151,7 @@ class RidgeCV(TunedRidge, LinearRegressor):
         return self
 
 
-class RidgeClassifierCV(ClassifierMixin, TunedRidge):
+class RidgeClassifierCV(Classifier, TunedRidge):
     """Ridge regression onto ±1 for each class, with a softmax whose temperature is fitted on held-out scores.
 
     As `RidgeCV`, but `loss` may also be "error", "log_loss" or "brier", and `class_weight` is a dict or

@@ -6,11 +6,12 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from nearfit.estimators.base import fitting, predicting
+from nearfit.estimators.scoring import Classifier, Regressor
 from nearfit.estimators.search import SEARCH_CONSTRAINTS, SearchEstimator
 from nearfit.estimators.targets import encode_labels, label_targets, number_targets, row_weights
 from nearfit.runtime.arrays import Array
@@ -126,7 +127,7 @@ class VotingEstimator(MultiOutputMixin, SearchEstimator):
         return found
 
 
-class VotingClassifier(ClassifierMixin, VotingEstimator):
+class VotingClassifier(Classifier, VotingEstimator):
     pseudo_count: float | None
     beta: float | None
     tie_break: str
@@ -204,7 +205,7 @@ class VotingClassifier(ClassifierMixin, VotingEstimator):
         return tags
 
 
-class VotingRegressor(RegressorMixin, VotingEstimator):
+class VotingRegressor(Regressor, VotingEstimator):
     def _read_targets(self, y: Any, n_rows: int, kept: Any) -> None:
         self._y = number_targets(self, y, n_rows)[kept].copy()
 

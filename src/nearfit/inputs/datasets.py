@@ -128,10 +128,16 @@ def query_rows(
                     rows, X=np.asarray(X[some]), written=written[some], y=None if rows.y is None else rows.y[some]
                 )
             continue
-        if not origin.columns:
+        if not (origin.columns or metric):
             raise ValueError("The model was fitted on arrays, so give it a .npy or .npz file.")
         if task and not origin.target:
             raise ValueError("Name the column that holds the truth with --target.")
         target = origin.target if task else None
-        for table in table_chunks(path, options, origin.columns, [*keep, *[target] * bool(target)]):  # type: ignore[list-item]
+        as_written = [*keep, *([target] if target else [])]
+        tables = (
+            table_chunks(path, options, origin.columns, as_written, series=metric == "dtw")
+            if origin.columns
+            else [load_table(path, options, as_written)]  # Objects that were given in Python have no column names.
+        )
+        for table in tables:
             yield _table_rows(table, path, metric, target, task)

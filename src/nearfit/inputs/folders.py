@@ -1,5 +1,7 @@
 """Rows that are images: in folders, or named in a table."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -46,6 +48,8 @@ def image_rows(paths: Sequence[str], *, labelled: bool) -> Rows:
             f"There are no images in {abridged(list(paths))}"
             + (", or none in a subfolder for each class." if labelled else ".")
         )
+    if misnamed := [file for file in files if re.search("[\ud800-\udfff]", str(file.absolute()))]:
+        raise ValueError(f"The name {os.fsencode(misnamed[0].absolute())!r} is not UTF-8. Rename the file.")
     written = numbered(0, len(files)).with_columns(file=pl.Series(list(map(str, files))))
     notes = [f"Found {len(files):,} images" + (f" in {len(set(labels)):,} classes." if labelled else ".")]
     notes += [f"Left out {loose:,} that are in no class's subfolder."] * bool(loose)

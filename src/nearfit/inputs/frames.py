@@ -22,8 +22,9 @@ FEATURE_ROLES = ("number", "date", "category")
 
 def _series(name: str, values: Any) -> pl.Series:
     """One pandas or NumPy column. It needs no Arrow, which pandas users may not have."""
-    if getattr(values.dtype, "tz", None):
-        values = values.dt.tz_localize(None)
+    if zone := getattr(values.dtype, "tz", None):
+        instants = _series(name, values.dt.tz_convert(None)).dt.replace_time_zone("UTC")
+        return instants.dt.convert_time_zone(getattr(zone, "key", None) or getattr(zone, "zone", None) or "UTC")
     array = np.asarray(values)
     if array.dtype.kind in "biufmM" and str(values.dtype) != "category":
         if array.dtype.kind in "mM":

@@ -1,6 +1,7 @@
 """Image files to features. Only a batch of decoded images is ever in memory."""
 
 import hashlib
+import os
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,11 @@ from nearfit.runtime import progress
 from nearfit.runtime.arrays import Array, spans
 from nearfit.runtime.threads import thread_map
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
+# Pillow cannot decode these, but they are photos, so they are named as unreadable and not passed over.
+_PHONE_SUFFIXES = (".heic", ".heif")
+_DECODED = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
+SUFFIXES = (*_DECODED, *_PHONE_SUFFIXES)
+_HIDDEN = (".", "__MACOSX")
 MAX_PIXELS = 170_000_000
 # Named, so that a file cannot reach a decoder that starts another program, as PostScript's does.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
@@ -27,10 +32,17 @@ _SIDE, _BATCH = 128, 16
 
 def find_images(folder: Path) -> list[Path]:
     """The images under a folder, at any depth, leaving out hidden files and folders."""
-    found = (path for path in folder.glob("**/*") if path.suffix.lower() in SUFFIXES and not path.is_dir())
-    return sorted(
-        path for path in found if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-    )
+    found = []
+    for root, folders, files in os.walk(folder, followlinks=True):
+        # A link to a folder above would never end.
+        above = {parent.resolve() for parent in Path(root, "_").parents}
+        folders[:] = [
+            name for name in folders if not name.startswith(_HIDDEN) and Path(root, name).resolve() not in above
+        ]
+        found += [
+            Path(root, name) for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(_HIDDEN)
+        ]
+    return sorted(found)
 
 
 def open_image(path: Any, side: int) -> Image.Image:
@@ -71,9 +83,9 @@ def _attempt(step: Callable[[Any], Any], path: Any) -> Any:
     try:
         return step(path)
     except Exception as error:  # Decoders raise many kinds on damaged files.
-        return getattr(error, "strerror", None) or (
-            "it is not an image" if isinstance(error, UnidentifiedImageError) else str(error)
-        )
+        if isinstance(error, UnidentifiedImageError):
+            return "convert HEIC to JPEG first" if str(path).lower().endswith(_PHONE_SUFFIXES) else "it is not an image"
+        return getattr(error, "strerror", None) or str(error)
 
 
 def _digest(path: Any) -> bytes:

@@ -16,7 +16,7 @@ from nearfit.search.dense.gpu import torch_device
 from nearfit.search.dense.index import DenseIndex
 from nearfit.search.distinct import DistinctIndex, has_many_copies
 from nearfit.search.index import Index
-from nearfit.search.objects.graphs import SubtreeIndex, as_graph, edit_distances
+from nearfit.search.objects.graphs import SubtreeIndex, as_graph, edit_distances, require_named_labels
 from nearfit.search.objects.series import SeriesIndex, as_series
 from nearfit.search.objects.strings import STRING_METRICS, StringIndex, as_string
 from nearfit.search.pairwise import PairwiseIndex, PrecomputedIndex, each_pair, kernel_distances
@@ -134,7 +134,10 @@ class Metric:
             convert = as_series if self.name == "dtw" else as_string
         elif not self.is_callable:
             convert = partial(as_graph, **{key: self.params[key] for key in _GRAPH_LABELS if key in self.params})
-        return np.fromiter((convert(item, row) for row, item in enumerate(items)), object)
+        objects = np.fromiter((convert(item, row) for row, item in enumerate(items)), object)
+        if self.name in ("wl", "graph_edit"):
+            require_named_labels(objects, self.params)
+        return objects
 
     def index(self, X: Any, rows: Array | None = None) -> Index:
         """An index over X, or over some of its rows."""

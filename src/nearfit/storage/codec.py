@@ -74,7 +74,9 @@ class Encoder:
             rows = value.tocsr()
             return {"sparse": [list(rows.shape), *map(self, (rows.data, rows.indices, rows.indptr))]}
         if isinstance(value, pl.DataFrame):
-            return {"frame": [[c.name, c.to_list() if c.dtype == pl.String else self(c.to_numpy())] for c in value]}
+            cells = (c.to_list() if c.dtype == pl.String else self(c.to_numpy()) for c in value)
+            zones = (getattr(kind, "time_zone", None) for kind in value.dtypes)
+            return {"frame": list(map(list, zip(value.columns, cells, zones, strict=True)))}
         if kind.__name__ in _HOME_OF and _class(kind.__name__) is kind:
             return {"object": [kind.__name__, self._state(value)]}
         if callable(value):
@@ -133,17 +135,16 @@ class Decoder:
                 matrix.check_format()
                 return matrix
             case "frame":
-                return pl.DataFrame(
-                    [
-                        pl.Series(name, cells, pl.String)
-                        if isinstance(cells, list)
-                        else pl.Series(name, self(cells), nan_to_null=True)
-                        for name, cells in content
-                    ]
-                )
+                return pl.DataFrame([self._column(*column) for column in content])
             case "object":
                 return self._object(_class(content[0]), {name: self(item) for name, item in content[1].items()})
         raise ValueError(f"unknown tag {tag!r}")
+
+    def _column(self, name: str, cells: Any, zone: str | None) -> pl.Series:
+        if isinstance(cells, list):
+            return pl.Series(name, cells, pl.String)
+        column = pl.Series(name, self(cells), nan_to_null=True)
+        return column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone) if zone else column
 
     def _object(self, kind: Any, state: dict[str, Any]) -> Any:
         if issubclass(kind, tuple) or is_dataclass(kind):

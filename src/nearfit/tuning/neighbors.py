@@ -121,7 +121,8 @@ def _fit_smoothings(problem: Problem, sample: list[HeldOut], k: int, weighting: 
             block = slice(start, start + len(some.columns)), slice(min(n_slots, some.columns.shape[1]))
             columns[block], shares[block], start = some.columns[:, block[1]], some.shares[:, 0, block[1]], block[0].stop
         tally = Tally(columns, shares, np.concatenate([some.totals[:, 0] for some in votes]), k, targets.n_columns)
-        fitted.append(fit_smoothing(tally, targets.first[rows], problem.row_weights[rows]))
+        bounded = weighting.weights != "distance"
+        fitted.append(fit_smoothing(tally, targets.first[rows], problem.row_weights[rows], bounded=bounded))
     return fitted
 
 

@@ -72,10 +72,15 @@ def _fit_pseudo_count(tally: Tally, codes: Array, weights: Array) -> float:
     return float(tally.k * mixture / (1 - mixture) / tally.n_classes)
 
 
-def fit_smoothing(tally: Tally, codes: Array, weights: Array) -> Smoothing:
-    """The pseudo count or the beta with the lowest log loss on held-out votes."""
-    scores = tally.counts_over_k
+def fit_smoothing(tally: Tally, codes: Array, weights: Array, *, bounded: bool) -> Smoothing:
+    """The pseudo count or the beta with the lowest log loss on held-out votes.
+
+    Beta needs a `bounded` kernel. Under 1 / distance, one row that happened to lie close would bring certainty.
+    """
     counted = Smoothing(pseudo_count=_fit_pseudo_count(tally, codes, weights))
+    if not bounded:
+        return counted
+    scores = tally.counts_over_k
     softened = Smoothing(beta=fit_beta(scores, tally.of_truth(scores, codes), weights, tally.n_unlisted))
     losses = [weights @ smoothing.losses("log_loss", tally, codes) for smoothing in (counted, softened)]
     return softened if losses[1] < losses[0] * (1 - 1e-9) else counted

@@ -25,7 +25,7 @@ class Cells:
 
 
 def frame_of(rows: Sequence[Row], names: list[str], unit: str = "Line") -> pl.DataFrame:
-    width, padded = len(names), []
+    width, padded = len(names), list[Sequence[str | None]]()
     for line, cells in rows:
         if len(cells) > width and any(map(is_filled, cells[width:])):
             count = max(place for place, cell in enumerate(cells) if is_filled(cell)) + 1
@@ -33,10 +33,10 @@ def frame_of(rows: Sequence[Row], names: list[str], unit: str = "Line") -> pl.Da
                 f"{unit} {line} has {count} cells but the header has {width}. "
                 "A cell that holds the separator must be in quotes."
             )
-        padded.append(cells if len(cells) == width else (cells + [""] * width)[:width])
+        padded.append(cells if len(cells) == width else [*(cell or None for cell in cells), *[None] * width][:width])
     columns = zip(*padded, strict=True) if padded else [()] * width
     lines = pl.Series(LINE, [line for line, _ in rows], pl.Int64)
     frame = pl.DataFrame(
         [lines, *(pl.Series(name, cells, pl.String) for name, cells in zip(names, columns, strict=True))]
     )
-    return frame.with_columns(pl.selectors.string().replace("", None))
+    return frame.with_columns(pl.selectors.string().replace("", None)) if width > 1 else frame

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from nearfit.inputs.tables.dates import read_dates, read_times, spelt_out
+from nearfit.inputs.tables.dates import in_zone, read_dates, read_durations, read_times, spelt_out
 from nearfit.inputs.tables.numbers import CODE, MISSING_MARKS, read_numbers, spelling_of, unit_of
 from nearfit.inputs.tables.options import LINE, ReadOptions
 
@@ -19,12 +19,16 @@ _PLAIN = r"^-?((0|[1-9][0-9]{0,14})|[0-9]+\.[0-9]+)([eE][-+]?[0-9]{1,2})?$"
 
 @dataclass(frozen=True)
 class Column:
-    """`kind` is "number", "date", "time" or "text". `style` is the decimal mark or date order, if one was shown."""
+    """`kind` is "number", "date", "time" or "text". `style` is the decimal mark or date order, if one was shown.
+
+    Dates that came with a time zone or an offset have a `zone`, to which later ones are converted.
+    """
 
     name: str
     kind: str
     style: str | None = None
     unit: str | None = None
+    zone: str | None = None
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -52,7 +56,7 @@ def _kind_of(values: pl.Series, missing: tuple[str, ...]) -> str:
         return "number" if values.dtype.is_numeric() or values.dtype == pl.Duration else "text"
     sample = values.drop_nulls()
     cells = _without_marks(as_text(sample.gather_every(len(sample) // _SAMPLE + 1)), missing).drop_nulls()
-    if is_plain_number(cells):
+    if is_plain_number(cells) or 0 < len(cells) == read_durations(cells).count():
         return "number"
     if not len(cells) or cells.str.contains(CODE).any() or cells.str.contains("[0-9]").sum() < 0.2 * len(cells):
         return "text"
@@ -73,12 +77,18 @@ def _without_unit(cells: pl.Series, unit: str | None) -> pl.Series:
     return cells.str.strip_suffix(unit).str.strip_chars_end() if unit else cells
 
 
+def _zone_of(dates: pl.Series) -> str | None:
+    if dates.dtype != pl.String:
+        return getattr(dates.dtype, "time_zone", None)
+    return "UTC" if read_dates(as_text(dates.drop_nulls().head(_SAMPLE))).offsets.count() else None
+
+
 def learn_column(values: pl.Series, missing: tuple[str, ...]) -> Column:
     kind = _kind_of(values, missing)
     unit = unit_of(as_text(values.head(2000))) if kind == "text" and values.dtype == pl.String else None
     if unit and _kind_of(_without_unit(as_text(values), unit), missing) == "number":
         return Column(values.name, "number", unit=unit)
-    return Column(values.name, kind)
+    return Column(values.name, kind, zone=_zone_of(values) if kind == "date" else None)
 
 
 @dataclass
@@ -120,6 +130,8 @@ class Typist:
             if column.kind == "number":
                 own, ambiguous = spellings[column.name]
                 values = read_numbers(written, "." if ambiguous is None else self._mark(frame, column, own, ambiguous))
+                if values.null_count() > written.null_count():
+                    values = values.fill_null(read_durations(written))
             else:
                 values = self._dates(frame, column, written) if column.kind == "date" else read_times(written)
             if values.null_count() > written.null_count():
@@ -144,7 +156,7 @@ class Typist:
             if values.dtype.is_numeric() and values.count():
                 raise ValueError(f"Column {column.name!r} held dates in training, but now holds numbers.")
             values = values.cast(pl.Datetime("us")) if values.dtype != pl.Datetime else values
-            return values.dt.replace_time_zone(None).dt.cast_time_unit("us")
+            return in_zone(values, column.zone).dt.cast_time_unit("us")
         if values.dtype in (pl.Date, pl.Datetime):
             raise ValueError(f"Column {column.name!r} held numbers in training, but now holds dates.")
         if values.dtype in (pl.Time, pl.Duration):
@@ -200,7 +212,7 @@ class Typist:
                 f"{self._where(frame, ambiguous, column)} could be day/month or month/day, and no other date "
                 "settles it. Use --dates day-first or --dates month-first."
             )
-        return readings.in_order(order or "day-first")
+        return readings.in_order(order or "day-first", column.zone)
 
     def _refuse_misfits(self, frame: pl.DataFrame, columns: list[Column], misfits: dict[Column, pl.DataFrame]) -> None:
         """A stray word counts as missing. A mangled number, or a cell that belongs next door, is refused."""

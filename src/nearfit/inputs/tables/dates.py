@@ -13,7 +13,7 @@ _MONTHS = {
 }
 _CLOCK = (
     r"(?<hour>[0-9]{1,2})[:.](?<minute>[0-9]{2})(?:[:.](?<second>[0-9]{2}(?:[.,][0-9]+)?))?\s*(?<half>[ap]m)?"
-    r"\s*(?:z|utc|gmt|(?<zone>[-+][0-9]{2}):?(?<zone_minute>[0-9]{2})?)?"
+    r"\s*(?:(?<utc>z|utc|gmt)|(?<zone>[-+][0-9]{2}):?(?<zone_minute>[0-9]{2})?)?"
 )
 _SPREADSHEET_DAYS_TO_1970 = 25_569
 _PART = r"[0-9]{1,4}|\p{L}{3,9}"
@@ -38,10 +38,15 @@ def _seconds() -> pl.Expr:
         .then(_whole("hour"))
         .otherwise(_whole("hour") % 12 + 12 * (pl.col("half") == "pm"))
     )
-    zone_sign = 1 - 2 * pl.col("zone").str.starts_with("-").cast(pl.Int64)
-    zone = (60 * _whole("zone") + zone_sign * _whole("zone_minute").fill_null(0)).fill_null(0)
     second = pl.col("second").str.replace(",", ".").cast(pl.Float64).fill_null(0)
-    return pl.when((hour <= 24) & (_whole("minute") < 60)).then(60 * (60 * hour + _whole("minute") - zone) + second)
+    return pl.when((hour <= 24) & (_whole("minute") < 60)).then(60 * (60 * hour + _whole("minute")) + second)
+
+
+def _offset() -> pl.Expr:
+    """How far the clock is ahead of UTC, or null if the cell does not say."""
+    sign = 1 - 2 * pl.col("zone").str.starts_with("-").cast(pl.Int64)
+    minutes = 60 * _whole("zone") + sign * _whole("zone_minute").fill_null(0)
+    return pl.duration(minutes=pl.when(pl.col("utc").is_null()).then(minutes).otherwise(0), time_unit="us")
 
 
 def _moment(order: str) -> pl.Expr:
@@ -66,14 +71,25 @@ def _moment(order: str) -> pl.Expr:
     )
 
 
+def in_zone(moments: pl.Series, zone: str | None) -> pl.Series:
+    """The same instants in a time zone. Where either side has none, the clock's reading is kept."""
+    if zone and getattr(moments.dtype, "time_zone", None):
+        return moments.dt.convert_time_zone(zone)
+    return moments.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+
+
 class Readings(NamedTuple):
     """A column read both ways. They differ only where day and month are both numbers and the year is last."""
 
     day_first: pl.Series
     month_first: pl.Series
+    offsets: pl.Series
 
-    def in_order(self, order: str) -> pl.Series:
-        return self.day_first if order == "day-first" else self.month_first
+    def in_order(self, order: str, zone: str | None) -> pl.Series:
+        clock = self.day_first if order == "day-first" else self.month_first
+        if zone is None:
+            return clock
+        return in_zone((clock - self.offsets).dt.replace_time_zone("UTC"), zone).fill_null(in_zone(clock, zone))
 
     def proven_orders(self) -> dict[str, int]:
         """Each order that some cell can only be read in, with the first such cell."""
@@ -94,9 +110,11 @@ class Readings(NamedTuple):
 def read_dates(cells: pl.Series) -> Readings:
     distinct = cells.unique()
     parts = distinct.str.to_lowercase().str.extract_groups(_DATE).struct.unnest()
-    moments = parts.select(day=_moment("day-first"), month=_moment("month-first")).with_columns(cell=distinct)
+    moments = parts.select(day=_moment("day-first"), month=_moment("month-first"), offset=_offset()).with_columns(
+        cell=distinct
+    )
     both = cells.alias("cell").to_frame().join(moments, "cell", "left", maintain_order="left")
-    return Readings(both["day"].alias(cells.name), both["month"].alias(cells.name))
+    return Readings(both["day"].alias(cells.name), both["month"].alias(cells.name), both["offset"])
 
 
 def spelt_out(cells: pl.Series) -> pl.Series:
@@ -107,6 +125,13 @@ def spelt_out(cells: pl.Series) -> pl.Series:
         return cells
     seconds = ((days - _SPREADSHEET_DAYS_TO_1970) * 86_400).round().cast(pl.Int64)
     return (1000 * seconds).cast(pl.Datetime("ms")).dt.strftime("%Y-%m-%d %H:%M:%S").fill_null(cells)
+
+
+def read_durations(cells: pl.Series) -> pl.Series:
+    """Durations as pandas writes them, "1 days 08:00:00", in hours."""
+    pattern = r"^(-?[0-9]+) days?,? \+?([0-9]{1,2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)$"
+    days, hours, minutes, seconds = cells.str.extract_groups(pattern).struct.unnest().cast(pl.Float64)
+    return (24 * days + hours + minutes / 60 + seconds / 3600).alias(cells.name)
 
 
 def read_times(cells: pl.Series) -> pl.Series:

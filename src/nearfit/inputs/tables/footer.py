@@ -52,26 +52,23 @@ def trim_footer(frame: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
         figure_columns(above),
         sorted(sum(map(is_filled, row)) for row in above or [()])[len(above) // 2],
     )
+    margin = min((column for row in above for column, cell in enumerate(row) if is_filled(cell)), default=0)
     end, totals = len(rows), []
     for at in range(len(rows) - 1, max(0, len(rows) - _MOST_FOOTER_ROWS), -1):
         cells = {column: cell.strip() for column, cell in enumerate(rows[at]) if is_filled(cell)}
+        start, text = next(iter(cells.items()), (0, ""))
         among_figures = [cell for column, cell in cells.items() if column in figures]
         if any(map(is_figure, among_figures)):
-            labels = [(column, cell) for column, cell in cells.items() if _TOTAL.fullmatch(cell)]
-            if not labels or sum(row[labels[0][0]].strip() == labels[0][1] for row in [*rows[:at], *above]):
+            # A total's label comes first. After an ID, the same word is just some text.
+            if not _TOTAL.fullmatch(text) or any(row[start].strip() == text for row in [*rows[:at], *above]):
                 break
             totals.append(lines[at])
         elif typical == 1 or (len(cells) > 1 and 3 * len(cells) > 2 * typical):
             break
         # One sure sign of a note makes notes of all the thin rows around it.
-        apart, text = lines[at] > lines[at - 1] + 1, next(iter(cells.values()), "")
-        if (
-            totals
-            or end < len(rows)
-            or any(map(is_word, among_figures))
-            or _NOTE.match(text)
-            or (apart and " " in text)
-        ):
+        apart = lines[at] > lines[at - 1] + 1
+        worded_as_note = (_NOTE.match(text) and (apart or start <= margin)) or (apart and " " in text)
+        if totals or end < len(rows) or any(map(is_word, among_figures)) or worded_as_note:
             end = at
     kept, footnotes = frame.head(frame.height - len(rows) + end), [line for line in lines[end:] if line not in totals]
     if not totals and kept.height > 4 and sum(map(is_filled, rows[end - 1])) <= typical and _adds_up(kept):

@@ -1,5 +1,6 @@
 """The one table reader: whole for training, or a chunk at a time with the types that training learned."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
@@ -14,7 +15,7 @@ from nearfit.inputs.tables.formats import open_cells
 from nearfit.inputs.tables.labels import one_spelling
 from nearfit.inputs.tables.layout import refuse_second_header
 from nearfit.inputs.tables.numbers import suspected_code
-from nearfit.inputs.tables.options import LINE, ReadOptions, find_name, require_name
+from nearfit.inputs.tables.options import LINE, ReadOptions, find_name, name_key, require_name
 
 _CHUNK_CELLS = 1 << 21
 _MOST_CATEGORIES = 1000
@@ -32,12 +33,14 @@ class Table:
     has_header: bool = True
 
 
-def _without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+def _without_empty_rows(frame: pl.DataFrame, cells: Cells) -> pl.DataFrame:
+    if cells.description == "Parquet":
+        return frame
+    if frame.width == 2 and cells.separator:  # In a lone column, "" is how an empty cell differs from an empty line.
+        return frame.drop_nulls()
     empty = pl.repeat(True, frame.height, eager=True)
-    for cells in frame.drop(LINE):
-        empty &= (
-            cells.str.strip_chars(",; \t\u00a0").eq("").fill_null(True) if cells.dtype == pl.String else cells.is_null()
-        )
+    for c in frame.drop(LINE):
+        empty &= c.str.strip_chars(",; \t\u00a0").eq("").fill_null(True) if c.dtype == pl.String else c.is_null()
         if not empty.any():
             return frame
     return frame.filter(~empty)
@@ -67,7 +70,7 @@ def _tidy_frames(cells: Cells, *, whole: bool) -> Iterator[pl.DataFrame]:
     """Frames without empty rows or the footer. One is always held back, since it may turn out to be the last."""
     held, n_empty, n_cells = list[pl.DataFrame](), 0, 0
     for read in cells.frames:
-        frame = _without_empty_rows(read) if cells.description != "Parquet" else read
+        frame = _without_empty_rows(read, cells)
         n_empty += read.height - frame.height
         if cells.handmade and cells.has_header:
             refuse_second_header(frame)
@@ -117,15 +120,31 @@ def load_table(path: str, options: ReadOptions, as_written: Sequence[str] = (), 
     return Table(typed, kept, list(map(typist.styled, columns)), notes, typist, cells.has_header)
 
 
+def _series_columns(known: list[Column], names: list[str]) -> list[Column]:
+    """The known columns up to the last that is present, then those after it whose names differ only in their digits."""
+    present = [place for place, column in enumerate(known) if find_name(column.name, names)]
+    if not present:
+        return known
+    last = known[present[-1]]
+    stem, taken = re.sub(r"[0-9.]", "", name_key(last.name)), {name_key(column.name) for column in known}
+    later = [name for name in names[names.index(require_name(last.name, names)) :] if name_key(name) not in taken]
+    more = [replace(last, name=name) for name in later if re.sub(r"[0-9.]", "", name_key(name)) == stem]
+    return known[: present[-1] + 1] + more
+
+
 def table_chunks(
-    path: str, options: ReadOptions, columns: list[Column], as_written: Sequence[str] = ()
+    path: str, options: ReadOptions, columns: list[Column], as_written: Sequence[str] = (), *, series: bool = False
 ) -> Iterator[Table]:
-    """A table in pieces of bounded size, matched to known columns by name. The last piece has all the notes."""
+    """A table in pieces of bounded size, matched to known columns by name. The last piece has all the notes.
+
+    The columns of a `series` may stop earlier, or go on for longer.
+    """
     texts = [column.name for column in columns if column.kind in ("text", "date")]
     cells = open_cells(path, options, [*(column.name for column in columns), *as_written], [*texts, *as_written])
     typist = Typist(options, cells.separator, cells.unit)
     for frame in _tidy_frames(cells, whole=False):
         names = frame.columns[1:]
+        columns = _series_columns(columns, [name for name in names if name not in as_written]) if series else columns
         if len(absent := [column.name for column in columns if find_name(column.name, names) is None]) > 1:
             raise ValueError(f"The model needs columns that the table lacks: {abridged(list(map(repr, absent)))}.")
         found = {require_name(column.name, names): column.name for column in columns}

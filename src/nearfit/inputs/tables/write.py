@@ -1,12 +1,13 @@
 """Write predictions as text, Parquet or a workbook, a chunk at a time."""
 
+import re
 import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import polars as pl
 
@@ -32,21 +33,26 @@ def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
         pl.scan_ipc(parts, glob=False).sink_parquet(file)
 
 
+def _write_cell(sheet: Any, row: int, column: int, text: str, *_: Any) -> Any:
+    """Never a formula or a link, and a number only if a spreadsheet would keep all its digits."""
+    if len(text) <= 15 and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text):
+        return sheet.write_number(row, column, float(text))
+    return sheet.write_string(row, column, text)
+
+
 def _write_workbook(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
     from xlsxwriter import Workbook
 
-    options = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
-    options |= {"constant_memory": True, "remove_timezone": True}
+    options = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
     with Workbook(file, options | {"default_date_format": "yyyy-mm-dd"}) as book:
         sheet, line = book.add_worksheet("predictions"), 0
-        # The library would take {=1+1} for an array formula, whatever its options.
-        sheet.add_write_handler(str, lambda own, *arguments: own.write_string(*arguments))
+        sheet.add_write_handler(str, _write_cell)
         for frame in frames:
             for cells in chain([frame.columns] * (not line), frame.iter_rows()):
                 if sheet.write_row(line, 0, cells):
                     raise ValueError(
-                        "A sheet holds at most 1,048,576 rows, 16,384 columns and 32,767 characters in a cell. "
-                        "Write .csv or .parquet."
+                        f"Row {line + 1:,} does not fit in a sheet, which holds 1,048,576 rows, 16,384 columns and "
+                        "32,767 characters in a cell. Write .csv or .parquet."
                     )
                 line += 1
 

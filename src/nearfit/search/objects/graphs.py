@@ -1,7 +1,7 @@
 """Distances between labelled, undirected graphs."""
 
 from collections import ChainMap, Counter
-from collections.abc import MutableMapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -62,6 +62,15 @@ def as_graph(item: Any, row: int, node_label: str = "label", edge_label: str = "
             raise ValueError(f"The graph in row {row} has the edge {edge!r}, but its nodes are 0 to {len(nodes) - 1}.")
         labelled[min(edge[:2]), max(edge[:2])] = _label(edge[2] if len(edge) == 3 else None)
     return Graph(tuple(map(_label, nodes)), tuple((u, v, label) for (u, v), label in labelled.items()))
+
+
+def require_named_labels(graphs: Array, params: Mapping[str, Any]) -> None:
+    """An attribute that was named but that nothing has is misspelt."""
+    for part in ("node", "edge"):
+        if (name := params.get(f"{part}_label")) is not None:
+            labels = [own for g in graphs for own in (g.nodes if part == "node" else (label for *_, label in g.edges))]
+            if labels and not any(labels):
+                raise ValueError(f"No {part} has the attribute {name!r}, which metric_params names as {part}_label.")
 
 
 def _subtree_numbers(graph: Graph, iterations: int, numbers: MutableMapping[Any, int], n_known: int) -> list[list[int]]:
