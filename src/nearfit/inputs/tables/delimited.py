@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from nearfit.inputs.tables.cells import Cells, frame_of
@@ -106,7 +107,7 @@ def delimited_cells(path: str, options: ReadOptions, expected: Sequence[str], as
                 }
                 schema = {name: pl.Float64 if name in plain else pl.String for name in layout.names}
                 schema |= {f" {spare}": pl.String for spare in range(n_spare)}
-            n_lines = block.count(b"\n")
+            n_lines = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))  # faster than bytes.count
             # The columnar reader takes a quote after a space for text.
             spaced = f'{separator} "'.encode() in block[: 1 << 16]
             frame = None if spaced else _quick_frame(block, separator, schema, line, n_lines)

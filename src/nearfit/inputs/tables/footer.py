@@ -9,7 +9,7 @@ from nearfit.inputs.tables.numbers import read_numbers
 from nearfit.inputs.tables.options import LINE
 
 _MOST_FOOTER_ROWS = 60
-_MANY_TERMS, _MOST_CHECKED, _SAMPLE_ROWS = 20, 40, 2000
+_MANY_TERMS, _MOST_CHECKED, _MANY_ROWS = 20, 40, 2000
 _TOTAL = re.compile(
     r"((grand|sub|column)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|insgesamt|mean|average|avg)\b\W*", re.I
 )
@@ -27,17 +27,19 @@ def _terms_summed(cells: pl.Series) -> int:
     return 0
 
 
+def _stands_out(cells: pl.Series) -> bool:
+    """Whether the last number is the largest near it, as a sum of many is. This spares reading whole columns."""
+    tail = cells.tail(100)
+    return (read_numbers(tail, ".") if tail.dtype == pl.String else tail).abs().arg_max() == len(tail) - 1
+
+
 def _adds_up(frame: pl.DataFrame) -> bool:
     """Whether the last row holds the sums of those above, perhaps beside some averages and counts."""
     table = frame.drop(LINE)
     last = table.tail(1).cast(pl.String).row(0, named=True)
     figures = [name for name, cell in last.items() if cell and is_figure(cell) and cell.strip("0., ")]
     figures = figures[:: len(figures) // _MOST_CHECKED + 1]
-    if table.height > _SAMPLE_ROWS:  # A sum of so many stands out, which spares reading the other columns.
-        sizes = {name: read_numbers(table[name].tail(_SAMPLE_ROWS).cast(pl.String), ".").abs() for name in figures}
-        suspects = [name for name, size in sizes.items() if size.arg_max() == _SAMPLE_ROWS - 1]
-    else:
-        suspects = figures
+    suspects = [name for name in figures if table.height <= _MANY_ROWS or _stands_out(table[name])]
     sums = [n_terms for name in suspects if (n_terms := _terms_summed(table[name])) > 3]
     convincing = len(sums) > 1 or max(sums, default=0) >= _MANY_TERMS or len(figures) == 1
     return bool(sums) and convincing and 4 * len(sums) >= len(figures)
