@@ -40,14 +40,18 @@ def _score_fold(path: RidgePath, alphas: Array, score: Scorer[Result], part: Par
 
 
 def _score_leaving_one_out(
-    path: RidgePath, alphas: Array, design_facts: tuple[bool, bool], score: Scorer[Result], part: Part
+    path: RidgePath, alphas: Array, design_facts: tuple[bool, ...], score: Scorer[Result], part: Part
 ) -> tuple[list[Result], list[Array]]:
     """The residual of the full fit over one minus the leverage. Returns the scores, and the rows too shaky for that.
 
     Both are written as what least squares leaves plus what the penalty gives back, so that they stay
     accurate when least squares fits exactly.
     """
-    (intercept, interpolates), (width, rank), n_targets = design_facts, path.basis.shape, path.coordinates.shape[1]
+    (intercept, interpolates, reduced), (width, rank), n_targets = (
+        design_facts,
+        path.basis.shape,
+        path.coordinates.shape[1],
+    )
     # At alpha 0 this takes the limit from above, which is the minimum-norm fit.
     ratios = alphas / path.singular[:, None] / path.singular[:, None]
     if interpolates and rank:
@@ -56,7 +60,8 @@ def _score_leaving_one_out(
     returned = (given_back[:, :, None] * path.coordinates[:, None]).reshape(rank, len(alphas) * n_targets)
     whitening, results, shaky = np.ascontiguousarray(path.basis / path.singular), [], []
     for block in part.blocks(width + returned.shape[1], 128):
-        u = _centred_product(block, path.means[:width], whitening)
+        # A reduced design is already centred, and its basis is the identity.
+        u = block.X / path.singular if reduced else _centred_product(block, path.means[:width], whitening)
         residuals = (u @ returned).reshape(len(u), len(alphas), n_targets)
         if not interpolates:
             residuals += (block.Y - path.means[width:] - u @ path.coordinates)[:, None]
@@ -161,7 +166,8 @@ class HeldOut:
             )
             return [[result for part in parts for result in part] for parts in scored]
         weighted = n_rows if design.weights is None else np.count_nonzero(design.weights)
-        facts = design.intercept, len(self.path.singular) + design.intercept >= n_rows == weighted
+        interpolates = len(self.path.singular) + design.intercept >= n_rows == weighted
+        facts = design.intercept, interpolates, self._reduction is not None
         parts = (design if only is None else design.subset(only)).map(
             partial(_score_leaving_one_out, self.path, alphas, facts, score), light=True
         )

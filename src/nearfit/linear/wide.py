@@ -1,7 +1,6 @@
 """More columns than rows: work with the products of rows, a matrix of the smaller size."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -9,10 +8,11 @@ from scipy import linalg
 from nearfit.linear.design import Design, dense
 from nearfit.linear.factors import RidgePath, cholesky, spectrum
 from nearfit.runtime.arrays import Array, spans
+from nearfit.runtime.threads import serial_blas, thread_map
 
 # Nothing refines these answers, so the limit is stricter than for tall data.
 _LIMIT = 1e6
-_CELLS_AT_ONCE = 1 << 22
+_CELLS_AT_ONCE, _CACHED_CELLS = 1 << 22, 1 << 18
 
 
 class RowProducts:
@@ -36,15 +36,14 @@ class RowProducts:
             self._empty, self._filling = np.sqrt(shares), size / n_rows
             self.products += np.outer(self._filling * self._empty, self._empty)
 
-    def _column_blocks(self) -> Any:
-        for columns in spans(self.design.width, _CELLS_AT_ONCE // self.design.n_rows):
-            block = self.design.X[:, columns] - self.x_means[columns]
-            yield block if self.design.weights is None else block * self._roots[:, None]
+    def _centred(self, columns: slice) -> Array:
+        block: Array = self.design.X[:, columns] - self.x_means[columns]
+        return block if self.design.weights is None else block * self._roots[:, None]
 
     def _dense_products(self) -> tuple[Array, float]:
         products = np.zeros((self.design.n_rows,) * 2, order="F")
-        for block in self._column_blocks():
-            products = linalg.blas.dsyrk(1.0, block.T, 1.0, products, trans=1, overwrite_c=True)
+        for columns in spans(self.design.width, _CELLS_AT_ONCE // self.design.n_rows):
+            products = linalg.blas.dsyrk(1.0, self._centred(columns).T, 1.0, products, trans=1, overwrite_c=True)
         return products + np.triu(products, 1).T, 0.0
 
     def _sparse_products(self) -> tuple[Array, float]:
@@ -59,7 +58,9 @@ class RowProducts:
         if self.design.is_sparse:
             duals = duals * self._roots[:, None]
             return self.design.X.T @ duals - np.outer(self.x_means, duals.sum(axis=0))  # type: ignore[no-any-return]
-        return np.vstack([block.T @ duals for block in self._column_blocks()])
+        blocks = spans(self.design.width, max(128, _CACHED_CELLS // self.design.n_rows))
+        with serial_blas:
+            return np.vstack(thread_map(lambda columns: self._centred(columns).T @ duals, blocks))
 
     def solve(self, alpha: float) -> tuple[Array, float] | None:
         """The coefficients and degrees of freedom, or None if the products are too inaccurate for this alpha."""
