@@ -16,7 +16,11 @@ from nearfit.selection.folds import Fold, make_folds, sample_rows
 
 # Up to this many rows the whole procedure is repeated in each fold. Above it, one part is held out.
 _NESTED_ROWS = 2500
+_FEWEST_FOR_TEN_FOLDS = 500
 _MOST_HELD_OUT = 20_000
+# Across folds, two neighbours each predict the other and so err together. The variance grows by a factor between
+# 1, for a stable model, and 2, if all rows pair off.
+_NESTED_WIDENING = 1.5**0.5
 # Choosing copies its rows, so it takes only this much of a mapped file.
 _MAPPED_BYTES = 1 << 30
 
@@ -38,7 +42,9 @@ def _outer_folds(task: Task) -> tuple[list[Fold], str]:
         folds = make_folds(cv, n_rows, groups=task.groups, y=task.y)
         if folds is not None:
             return folds, f"the {len(folds)} given splits"
-    n_folds = int(cv) if isinstance(cv, Integral) else 5
+    # Errors in numbers still fall quickly with more rows, so a model of four fifths would look clearly worse.
+    usual = 10 if not task.n_classes and _FEWEST_FOR_TEN_FOLDS <= n_rows <= _NESTED_ROWS else 5
+    n_folds = int(cv) if isinstance(cv, Integral) else usual
     folds = task.split(max(n_folds, n_rows // _MOST_HELD_OUT))
     if folds is None:
         raise ValueError("All rows are in one group, so none can be held out.")
@@ -81,4 +87,5 @@ def fit_and_estimate(intake: Intake, task: Task) -> tuple[Ensemble, Estimate, Re
     parts = [losses for _, losses, _ in results if losses]
     # A fold whose columns are all constant can lack a member.
     parts = [{name: part[name] for name in parts[0] if all(name in other for other in parts)} for part in parts]
-    return ensemble, Estimate.of(parts, None if task.groups is None else task.groups[record.rows], method), record
+    groups = None if task.groups is None else task.groups[record.rows]
+    return ensemble, Estimate.of(parts, groups, method, _NESTED_WIDENING if nested else 1.0), record

@@ -26,13 +26,13 @@ class Score(NamedTuple):
     se: float
 
     @classmethod
-    def of(cls, losses: Array, groups: Array | None) -> "Score":
+    def of(cls, losses: Array, groups: Array | None, widening: float) -> "Score":
         """Rows of one group err together, so the groups are the independent units."""
         gaps = losses - losses.mean()
         totals = gaps if groups is None else np.bincount(np.unique(groups, return_inverse=True)[1], gaps)
         n_units = len(totals)
         se = math.hypot(*totals) * math.sqrt(n_units / (n_units - 1)) / len(losses) if n_units > 1 else math.nan
-        return cls(float(losses.mean()), se)
+        return cls(float(losses.mean()), se * widening)
 
     def text(self, loss: str) -> str:
         if loss.endswith("error"):
@@ -67,12 +67,16 @@ class Estimate:
     scores: dict[str, dict[str, Score]]
 
     @classmethod
-    def of(cls, parts: list[dict[str, dict[str, Array]]], groups: Array | None, method: str) -> "Estimate":
-        """From batches of row losses, by model and then by loss."""
-        scores = {
-            model: {loss: Score.of(np.concatenate([part[model][loss] for part in parts]), groups) for loss in losses}
-            for model, losses in parts[0].items()
-        }
+    def of(
+        cls, parts: list[dict[str, dict[str, Array]]], groups: Array | None, method: str, widening: float = 1.0
+    ) -> "Estimate":
+        """From batches of row losses, by model and then by loss. `widening` multiplies the models' standard errors."""
+
+        def score(model: str, loss: str) -> Score:
+            losses = np.concatenate([part[model][loss] for part in parts])
+            return Score.of(losses, groups, 1.0 if model == "baseline" else widening)
+
+        scores = {model: {loss: score(model, loss) for loss in losses} for model, losses in parts[0].items()}
         n_rows = sum(len(next(iter(part["baseline"].values()))) for part in parts)
         for own in scores.values():
             # No mistake in n rows is not certainty, so it gets the standard error of one mistake.

@@ -248,16 +248,6 @@ def store_chosen(_: Any, array: Any, offset: Any, vector: Any, bits: Any) -> Any
 
 
 @intrinsic
-def reference(_: Any, value: Any) -> Any:
-    """A pointer to a copy on the stack, read as `pointer[0]`. A large tuple is otherwise copied at each call."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return cgutils.alloca_once_value(builder, arguments[0])
-
-    return types.CPointer(value)(value), lower
-
-
-@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         call(builder, "llvm.prefetch.p0", VOID, llvm.pointer(builder, arguments[0], 0, I8), I32(0), I32(2), I32(1))

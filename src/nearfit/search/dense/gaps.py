@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearfit.runtime.arrays import Array, aligned_zeros
+from nearfit.runtime.calls import reference
 from nearfit.runtime.jit import inlined, kernel, variant
 from nearfit.runtime.lanes import (
     LANES,
@@ -26,7 +27,6 @@ from nearfit.runtime.lanes import (
     larger,
     load,
     multiply_add,
-    reference,
     root,
     smaller,
     where,

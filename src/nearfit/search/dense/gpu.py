@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from nearfit.runtime.arrays import Array, spans
+from nearfit.runtime.calls import reference
 from nearfit.runtime.extras import require
 from nearfit.runtime.jit import kernel
-from nearfit.runtime.lanes import counting_from, filled, reference
+from nearfit.runtime.lanes import counting_from, filled
 from nearfit.search.dense.points import Points
 from nearfit.search.dense.products import SLACK, Sift
 from nearfit.search.dense.shortlist import Search, admit, query_ceiling, tighten

@@ -41,7 +41,7 @@ _BATCH = 512
 _PROBE_ROWS, _PROBE_QUERIES = 8192, 16
 # A screen that confirms more than this share of the rows gives way to the float32 one.
 _TOO_MANY_SURVIVORS = 0.04
-_WIDEST_FOR_ANY_TREE, _TREE_BYTES = 16, 64 << 20
+_WIDEST_FOR_ANY_TREE, _WIDEST_FOR_EVEN_TREE, _TREE_BYTES = 16, 64, 64 << 20
 
 
 class Screen(Protocol):
@@ -136,10 +136,18 @@ class DenseIndex(Index):
         route = min(costs, key=lambda route: preparing[route] + expected * costs[route])
         return route, costs[route]
 
-    @property
+    @cached_property
     def _may_grow_tree(self) -> bool:
         small = self.width <= _WIDEST_FOR_ANY_TREE or 8 * self.data.size <= _TREE_BYTES
-        return small and self.kind != HAMMING and self.n_rows > 4 * TILE and not isinstance(self.data, np.memmap)
+        if not small or self.kind == HAMMING or self.n_rows <= 4 * TILE or isinstance(self.data, np.memmap):
+            return False
+        if self.width <= _WIDEST_FOR_EVEN_TREE:
+            return True
+        # A tree splits on few columns, so on wide rows those must hold most of the spread.
+        sample = self.data[:: self.n_rows // 64].astype(np.float64)
+        spreads = np.sort(sample.max(axis=0) / 2 - sample.min(axis=0) / 2)
+        squares = np.square(spreads / (spreads[-1] or 1))
+        return bool(2 * squares[-_WIDEST_FOR_ANY_TREE:].sum() > squares.sum())
 
     def _tree_visits(self, queries: Points, n_queries: int, k: int) -> float:
         """Rows that a query would visit in the whole tree, extrapolated from trees on two small samples."""

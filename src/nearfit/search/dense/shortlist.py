@@ -5,11 +5,13 @@ exceeds that, so the answer is exact whatever the screen: a poor one only makes 
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearfit.runtime.arrays import Array, round_up, unshared
+from nearfit.runtime.calls import address_of, call_at, reference
 from nearfit.runtime.jit import inlined, lean_kernel, pasted, subroutine
 from nearfit.runtime.lanes import (
     ALL_LANES,
@@ -17,14 +19,13 @@ from nearfit.runtime.lanes import (
     bit_count,
     load,
     prefetch,
-    reference,
     store_chosen,
     where,
 )
 from nearfit.search.best import Best, hand_over, new_best, offer, trim
-from nearfit.search.dense.points import Points, distance, row_buffer, row_factor, widen_row
+from nearfit.search.dense.points import EUCLIDEAN, Points, distance, points_of, row_buffer, row_factor, widen_row
 from nearfit.search.dense.ranks import loose_rank
-from nearfit.search.dense.space import FAR, Space, in_space
+from nearfit.search.dense.space import FAR, Space, in_space, plain_space
 from nearfit.search.index import Neighbors
 
 # The most rows admitted between two chances to tighten, a leaf of the tree, and a vector for `store_chosen` to spoil.
@@ -54,20 +55,21 @@ class Search(NamedTuple):
     best: Best
     query: Array  # the query being confirmed, widened
     confirmed: Array  # one counter of exact distances computed
+    tidy: int  # the address of `_tidy`, which is too large to compile into every screen
 
 
 # A `reference` to a search.
 Held = Sequence[Search]
 
 
-def new_search(space: Space, points: Points, queries: Points, asked: Array, k: int) -> Search:
+def _search(space: Space, points: Points, queries: Points, asked: Array, k: int, tidy: int) -> Search:
     n_slots, capacity = len(asked), round_up(3 * k + 384, LANES) + _HEADROOM
     lower, upper = np.empty((2, n_slots, capacity), np.float32)
     counts, due = unshared(n_slots, 0, np.int64), unshared(n_slots, k, np.int64)
     limits = unshared(n_slots, np.inf, np.float32)
     shortlist = Shortlist(k, lower, upper, np.empty(lower.shape, np.int32), counts, due, limits)
     query, confirmed = row_buffer(points.width), unshared(1, 0, np.int64)
-    return Search(space, points, queries, asked, shortlist, new_best(n_slots, k), query, confirmed)
+    return Search(space, points, queries, asked, shortlist, new_best(n_slots, k), query, confirmed, tidy)
 
 
 @inlined
@@ -133,8 +135,8 @@ def _confirm(search: Search, slot: int, above: float, upto: float) -> None:
     shortlist.limits[slot] = min(shortlist.limits[slot], in_space(space, best.worst[slot], points.width))
 
 
-@subroutine
-def settle(held: Held, slot: int) -> None:
+@pasted
+def _settle(held: Held, slot: int) -> None:
     """Empty a slot's list into its best rows. The likeliest go first, since their distances rule others out."""
     search, shortlist = held[0], held[0].shortlist
     count, k, done = shortlist.counts[slot], shortlist.k, -np.inf
@@ -146,16 +148,32 @@ def settle(held: Held, slot: int) -> None:
     shortlist.counts[slot], shortlist.due[slot] = 0, k
 
 
+@lean_kernel
+def _tidy(held: Held, slot: int, last: int) -> None:
+    if last or _shrink(held, slot):
+        _settle(held, slot)
+
+
+@cache
+def _tidy_address() -> int:
+    points = points_of(np.empty((0, 1)), EUCLIDEAN)
+    example = _search(plain_space(EUCLIDEAN, 2.0, 1), points, points, np.arange(1), 1, 0)
+    return address_of(_tidy, example, 2)
+
+
+def new_search(space: Space, points: Points, queries: Points, asked: Array, k: int) -> Search:
+    return _search(space, points, queries, asked, k, _tidy_address())
+
+
 @pasted
 def tighten(held: Held, slot: int) -> None:
-    if _shrink(held, slot):
-        settle(held, slot)
+    call_at(held[0].tidy, held, (slot, 0))
 
 
 @pasted
 def conclude(held: Held, slot: int, found: Neighbors, line: int) -> None:
     """Write out a slot's answer and clear it for another query."""
-    settle(held, slot)
+    call_at(held[0].tidy, held, (slot, 1))
     hand_over(held[0].best, slot, found, line)
     held[0].shortlist.limits[slot] = np.inf
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearfit.runtime.arrays import Array, aligned_zeros, round_up, spans, unshared
+from nearfit.runtime.calls import reference
 from nearfit.runtime.jit import inlined, kernel, variant
 from nearfit.runtime.lanes import (
     ALL_LANES,
@@ -24,7 +25,6 @@ from nearfit.runtime.lanes import (
     load,
     lowest_bit,
     prefetch,
-    reference,
     smaller,
     store,
     store_chosen,

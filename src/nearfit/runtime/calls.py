@@ -1,0 +1,45 @@
+"""Calls between kernels through pointers.
+
+numba copies a tuple argument at every call, and optimises a callee again inside each kernel that names it.
+"""
+
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import cgutils
+
+from nearfit.runtime.llvm import intrinsic
+
+
+@intrinsic
+def reference(_: Any, value: Any) -> Any:
+    """A pointer to a copy on the stack, read as `pointer[0]`."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once_value(builder, arguments[0])
+
+    return types.CPointer(value)(value), lower
+
+
+def address_of(kernel: Any, example: Any, n_integers: int) -> int:
+    """Compile a kernel that takes a `reference` to a value like the example, then integers, and returns nothing."""
+    kinds = types.CPointer(numba.typeof(example)), *[types.int64] * n_integers
+    kernel.compile(kinds)
+    compiled = kernel.overloads[kinds]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+@intrinsic
+def call_at(_: Any, address: Any, held: Any, integers: Any) -> Any:
+    """Call the kernel whose address `address_of` gave."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kinds, convention = (held, *signature.args[2]), context.call_conv
+        callee = builder.inttoptr(arguments[0], convention.get_function_type(types.none, kinds).as_pointer())
+        values = [arguments[1], *cgutils.unpack_tuple(builder, arguments[2])]
+        status, _ = convention.call_function(builder, callee, types.none, kinds, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+
+    return types.void(types.int64, held, types.UniTuple(types.int64, len(integers))), lower
