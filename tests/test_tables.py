@@ -122,6 +122,11 @@ def test_an_empty_cell_in_a_lone_column_is_a_row(folder):
     assert read_table("t.csv")["name"].to_list() == ["Ada", None, "Bo"]
 
 
+def test_signs_that_add_up_by_chance_are_not_a_total(folder):
+    pl.DataFrame({"x": np.arange(40) / 7, "y": [1, -1] * 19 + [1, 1]}).write_csv("t.csv")
+    assert read_table("t.csv").height == 40
+
+
 def test_a_category_gets_one_spelling(folder):
     (folder / "t.csv").write_text("x,y\n1,yes\n2,Yes\n3,yes\n4,no\n5,YES \n")
     assert read_table("t.csv")["y"].to_list() == ["yes", "yes", "yes", "no", "yes"]

@@ -22,7 +22,9 @@ def _terms_summed(cells: pl.Series) -> int:
         n_terms = int(values[:-1].fill_null(0).ne(0).sum())
         # Many cells that were saved as displayed no longer add up exactly.
         tolerance = 1e-3 if n_terms >= _MANY_TERMS else 1e-6
-        if values[-1] and abs(values[:-1].sum() - values[-1]) <= tolerance * abs(values[-1]):
+        # Small numbers of both signs often add up to one of themselves by chance.
+        largest = values.abs().arg_max() == len(values) - 1
+        if largest and abs(values[:-1].sum() - values[-1]) <= tolerance * abs(values[-1]):
             return n_terms
     return 0
 

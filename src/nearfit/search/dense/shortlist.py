@@ -162,7 +162,8 @@ def _tidy_address() -> int:
 
 
 def new_search(space: Space, points: Points, queries: Points, asked: Array, k: int) -> Search:
-    return _search(space, points, queries, asked, k, _tidy_address())
+    """Every search must have the same field types, since one compiled `_tidy` serves them all."""
+    return _search(space, points, queries, asked, int(k), _tidy_address())
 
 
 @pasted
