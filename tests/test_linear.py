@@ -72,6 +72,13 @@ def test_held_out_losses_equal_refits(problem, cv, least_alpha):
     assert_allclose(model.coef_.T, naive.ridge(X, Y, model.alpha_, weights, intercept)[0], atol=1e-7, rtol=1e-6)
 
 
+def test_leaving_one_out_when_every_weighted_row_has_leverage_one():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(4, 8)), rng.normal(size=4)
+    with_idle_row, without = RidgeCV([0, 1]).fit(X, y, [0, 1, 1, 1]), RidgeCV([0, 1]).fit(X[1:], y[1:])
+    assert_allclose(with_idle_row.selection_.mean, without.selection_.mean)
+
+
 @pytest.mark.parametrize("gap", [1e-1, 1e-3, 1e-5, 1e-8, 1e-11])
 @pytest.mark.parametrize("alpha", [0, 1e-9])
 def test_no_conditioning_gives_a_wrong_answer(gap, alpha):

@@ -41,7 +41,8 @@ def choose_shift(design: Design) -> Array:
     if not design.intercept:
         return np.zeros(design.width + design.Y.shape[1])
     rows = np.arange(design.n_rows) if design.rows is None else design.rows
-    rows = rows if design.weights is None else rows[design.weights[rows] > 0]
+    if design.weights is not None and design.weights[rows].any():
+        rows = rows[design.weights[rows] > 0]
     middles = design.subset(rows[:: -(-len(rows) // _SHIFT_ROWS)]).map(_middle_values)
     return np.sort(middles, axis=0)[len(middles) // 2]  # type: ignore[no-any-return]
 
