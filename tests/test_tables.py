@@ -127,6 +127,13 @@ def test_signs_that_add_up_by_chance_are_not_a_total(folder):
     assert read_table("t.csv").height == 40
 
 
+def test_a_target_with_no_finite_number(folder):
+    (folder / "t.csv").write_text("x,y\n1,1e999\n2,1e999\n")
+    table = load_table("t.csv", ReadOptions(), ["y"])
+    with pytest.raises(ValueError, match="no finite number"):
+        read_target(table.written, "y", table.typist, None)
+
+
 def test_a_category_gets_one_spelling(folder):
     (folder / "t.csv").write_text("x,y\n1,yes\n2,Yes\n3,yes\n4,no\n5,YES \n")
     assert read_table("t.csv")["y"].to_list() == ["yes", "yes", "yes", "no", "yes"]

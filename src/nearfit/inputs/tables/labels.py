@@ -93,6 +93,8 @@ def read_target(written: pl.DataFrame, name: str, typist: Typist, task: str | No
     if kind == "number" and not wordy:
         numbers = typist.apply(pl.DataFrame([written[LINE], cells]), [Column(name, "number", unit=column.unit)])[name]
         values = numbers.drop_nulls().to_numpy()
+        if not len(values):
+            raise ValueError(f"The target {name!r} holds no finite number.")
         if not missing and (code := suspected_code(numbers)):
             raise ValueError(
                 f"The target {name!r} holds {code[0]:g} {code[1]:,} times, far from its other values. If that "
