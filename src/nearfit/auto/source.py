@@ -74,7 +74,7 @@ class Intake:
             return intake, intake.read(X)
         frame, intake.columns = typed(as_frame(X))
         intake.roles, intake.named = roles_of(frame), has_names(X)
-        used = [name for name, role in intake.roles.items() if role in (*FEATURE_ROLES, "text", "image")]
+        used = intake._used_columns
         if not used:
             raise ValueError("No column is left to learn from: each one is empty, constant or an identifier.")
         if all(intake.roles[name] == "number" and not frame[name].null_count() for name in used):
@@ -99,12 +99,16 @@ class Intake:
         return intake, intake._from_frame(frame)
 
     @property
+    def _used_columns(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role in (*FEATURE_ROLES, "text", "image")]
+
+    @property
     def holds_objects(self) -> bool:
         return self.metric is not None and Metric.parse(self.metric).compares_objects
 
     def copies_of_images(self, source: Source) -> Array | None:
         """If the rows are just images and some repeat, a number for each row that its copies share."""
-        used = [name for name, role in self.roles.items() if role in (*FEATURE_ROLES, "text", "image")]
+        used = self._used_columns
         if len(used) != 1 or self.roles[used[0]] != "image":
             return None
         numbers: dict[int, int] = {}

@@ -39,8 +39,9 @@ def _member(arrays: Any, name: str) -> Any:
 def _usual_or_only(arrays: Any, usual: str, dimensions: tuple[int, ...]) -> Any:
     """The array of the usual name, or else the only one with so many dimensions."""
     if find_name(usual, list(arrays)) is None:
-        fitting = [name for name in arrays if _member(arrays, name).ndim in dimensions]
-        usual = fitting[0] if len(fitting) == 1 else usual
+        fitting = [array for name in arrays if (array := _member(arrays, name)).ndim in dimensions]
+        if len(fitting) == 1:
+            return fitting[0]
     return _member(arrays, usual)
 
 
