@@ -66,8 +66,8 @@ def test_predicting_in_chunks(fitted, monkeypatch, out):
 
 
 def test_a_workbook_holds_text_as_text(fitted):
-    notes = ["=1+1", "{=1+1}", "http://example.com", "007"]
-    TABLE[:4].with_columns(note=pl.Series(notes)).write_csv("new.csv")
+    notes = ["=1+1", "{=1+1}", "http://example.com", "007", "1.10"]
+    TABLE[:5].with_columns(note=pl.Series(notes)).write_csv("new.csv")
     run("predict", "m", "new.csv", "--keep", "note", "--out", "p.xlsx")
     cells = openpyxl.load_workbook("p.xlsx").active["A"][1:]
     assert [(cell.value, cell.data_type, cell.hyperlink) for cell in cells] == [(note, "s", None) for note in notes]

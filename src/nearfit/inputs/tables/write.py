@@ -35,7 +35,7 @@ def _write_parquet(frames: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
 
 def _write_cell(sheet: Any, row: int, column: int, text: str, *_: Any) -> Any:
     """Never a formula or a link, and a number only if a spreadsheet would keep all its digits."""
-    if len(text) <= 15 and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text):
+    if len(text) <= 15 and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?", text):
         return sheet.write_number(row, column, float(text))
     return sheet.write_string(row, column, text)
 
