@@ -30,8 +30,9 @@ KINDS = {
     "minkowski": (points.MINKOWSKI, 2.5),
     "hamming": (points.HAMMING, 2),
 }
+TORCH_ROUTES = {"torch": "cpu", "torch on a gpu": "cuda"}
 ROUTES = [
-    *((metric, screen) for metric in ("euclidean", "cosine") for screen in (*available_screens(), "torch")),
+    *((metric, screen) for metric in ("euclidean", "cosine") for screen in (*available_screens(), *TORCH_ROUTES)),
     *((metric, "screen") for metric in list(KINDS)[2:]),
     *((metric, "tree") for metric in list(KINDS)[:-1]),
     *((metric, "sparse") for metric in KINDS),
@@ -44,8 +45,11 @@ def build(X, metric, route, monkeypatch):
         return SparseIndex(sparse.csr_array(X.astype(np.float64)), *KINDS[metric])
     if route == "distinct":
         return DistinctIndex(DenseIndex(X, *KINDS[metric]), lambda rows: DenseIndex(rows, *KINDS[metric]))
-    if route == "torch":
-        return DenseIndex(X, *KINDS[metric], device=pytest.importorskip("torch").device("cpu"))
+    if route in TORCH_ROUTES:
+        torch = pytest.importorskip("torch")
+        if TORCH_ROUTES[route] == "cuda" and not torch.cuda.is_available():
+            pytest.skip("there is no CUDA device")
+        return DenseIndex(X, *KINDS[metric], device=torch.device(TORCH_ROUTES[route]))
     if route in available_screens():
         monkeypatch.setenv("NEARFIT_SCREEN", route)
         index = DenseIndex(X, *KINDS[metric])
