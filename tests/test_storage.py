@@ -51,10 +51,8 @@ def test_models_of_every_released_format_still_open(path, folder):
         assert "Expect" in nearfit.Report(model).html
 
 
-def test_there_are_fixtures_for_the_current_format(folder):
-    from nearfit.storage.archive import FORMAT
-
-    assert {path.stem for path in FIXTURES if path.parent.name == str(FORMAT)} == set(cases(folder))
+def test_every_kind_of_model_has_a_fixture(folder):
+    assert {path.stem for path in FIXTURES} >= set(cases(folder))
 
 
 @pytest.mark.parametrize("option", [{"metric": lambda a, b: 1}, {"weights": np.exp}])

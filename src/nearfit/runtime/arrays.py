@@ -1,11 +1,23 @@
 """Array type names, and small helpers for laying arrays out."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Bools: TypeAlias = NDArray[np.bool_]
+Sparse: TypeAlias = sparse.csr_array | sparse.csr_matrix
+# Rows of numbers, of shape (n_rows, n_features).
+Matrix: TypeAlias = Array | Sparse
+# Anything that picks rows out of an array: row numbers, a mask or a slice.
+RowChoice: TypeAlias = Ints | Bools | slice
+# Data as a user hands it over, before it is checked: a list, an array, or a frame of any library.
+UserData: TypeAlias = Any
+
 CACHE_LINE = 64
 
 

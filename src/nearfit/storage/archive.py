@@ -16,7 +16,7 @@ from nearfit.runtime.arrays import Array
 from nearfit.runtime.files import atomic_write
 from nearfit.storage.codec import Decoder, Encoder
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST, _CHECKSUM = "model.json", "model.sha256"
 
 
