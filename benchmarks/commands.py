@@ -105,7 +105,8 @@ def files():
 def encoding():
     import torch
 
-    from nearfit.inputs import images, pretrained
+    from nearfit.encoding import pretrained
+    from nearfit.runtime.image_files import find_images
 
     header("encoder", "nearfit, s", "bare model, s", "share of its speed")
 
@@ -137,7 +138,7 @@ def encoding():
         compare(
             "image",
             nearfit.ImageEncoder("pretrained"),
-            images.find_images(DATA / "scenes")[:96],
+            find_images(DATA / "scenes")[:96],
             [{"pixel_values": torch.rand(16, 3, 224, 224)}] * 6,
         )
     os.environ.pop("NEARFIT_CACHE", None)

@@ -14,7 +14,8 @@ from PIL import Image
 
 import nearfit
 from nearfit import ImageEncoder, TextEncoder
-from nearfit.inputs import images, pretrained
+from nearfit.encoding import images, pretrained
+from nearfit.runtime.image_files import find_images
 
 from support import public_data, run
 
@@ -29,7 +30,7 @@ TEXTS = [
 @pytest.fixture(autouse=True)
 def empty_feature_cache(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("features")
-    monkeypatch.setattr("nearfit.inputs.cache.cache_folder", lambda name: home)
+    monkeypatch.setattr("nearfit.encoding.cache.cache_folder", lambda name: home)
 
 
 def stripes(upright, seed=0, size=(64, 48)):
@@ -174,10 +175,10 @@ def test_copies_of_a_photo_are_held_out_together(folder):
 
 
 def test_links_are_followed_and_phone_photos_named(photos, folder):
-    before = len(images.find_images(Path("photos")))
+    before = len(find_images(Path("photos")))
     shutil.move("photos/flat", "elsewhere")
     Path("photos/flat").symlink_to(folder / "elsewhere")
     Path("photos/flat/loop").symlink_to(folder / "photos")
     Path("photos/flat/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
-    assert len(images.find_images(Path("photos"))) == before + 1
+    assert len(find_images(Path("photos"))) == before + 1
     assert "phone.HEIC (convert HEIC" in run("fit", "photos", "--model", "linear").stderr

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nearfit.auto.estimators import AutoClassifier as AutoClassifier
     from nearfit.auto.estimators import AutoRegressor as AutoRegressor
+    from nearfit.encoding.images import ImageEncoder as ImageEncoder
+    from nearfit.encoding.text import TextEncoder as TextEncoder
     from nearfit.estimators.linear import LinearRegression as LinearRegression
     from nearfit.estimators.linear import Ridge as Ridge
     from nearfit.estimators.linear_cv import RidgeClassifierCV as RidgeClassifierCV
@@ -17,9 +19,7 @@ if TYPE_CHECKING:
     from nearfit.estimators.neighbors_cv import KNeighborsRegressorCV as KNeighborsRegressorCV
     from nearfit.estimators.search import NearestNeighbors as NearestNeighbors
     from nearfit.inputs.encoder import TableEncoder as TableEncoder
-    from nearfit.inputs.images import ImageEncoder as ImageEncoder
     from nearfit.inputs.tables.read import read_table as read_table
-    from nearfit.inputs.text import TextEncoder as TextEncoder
     from nearfit.inputs.unfamiliar import UnfamiliarValuesWarning as UnfamiliarValuesWarning
     from nearfit.report.page import Report as Report
     from nearfit.report.regions import plot_decision_regions as plot_decision_regions
@@ -44,9 +44,9 @@ _MODULES = {
     "estimators.neighbors_cv": ["KNeighborsClassifierCV", "KNeighborsRegressorCV"],
     "estimators.search": ["NearestNeighbors"],
     "inputs.encoder": ["TableEncoder"],
-    "inputs.images": ["ImageEncoder"],
+    "encoding.images": ["ImageEncoder"],
     "inputs.tables.read": ["read_table"],
-    "inputs.text": ["TextEncoder"],
+    "encoding.text": ["TextEncoder"],
     "report.page": ["Report"],
     "report.regions": ["plot_decision_regions", "plot_probability_map"],
     "inputs.unfamiliar": ["UnfamiliarValuesWarning"],

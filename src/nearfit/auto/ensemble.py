@@ -11,9 +11,9 @@ from nearfit.auto.blend import blend_weights
 from nearfit.auto.members import Linear, Local, Vote
 from nearfit.auto.source import WHOLE, Intake, Source
 from nearfit.auto.task import Task
+from nearfit.encoding.media import MediaEncoder
 from nearfit.estimators.neighbors_cv import candidate_metrics
 from nearfit.inputs.encoder import Encoded, encode
-from nearfit.inputs.media import MediaEncoder
 from nearfit.inputs.treatments import Numbers, Treatment, learn_treatments
 from nearfit.runtime.arrays import Array
 from nearfit.search.metrics import Metric

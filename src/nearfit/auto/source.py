@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from nearfit.encoding.images import ImageEncoder
+from nearfit.encoding.media import MediaEncoder
+from nearfit.encoding.text import TextEncoder
 from nearfit.estimators.search import objects_in
 from nearfit.inputs.frames import FEATURE_ROLES, as_frame, has_names, roles_of, typed
-from nearfit.inputs.images import ImageEncoder
-from nearfit.inputs.media import MediaEncoder
 from nearfit.inputs.tables.columns import Column
-from nearfit.inputs.text import TextEncoder
 from nearfit.runtime.arrays import Array
 from nearfit.search.dense.points import require_finite
 from nearfit.search.index import count_rows

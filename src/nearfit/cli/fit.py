@@ -10,11 +10,11 @@ from nearfit.auto.estimators import AutoClassifier, AutoModel, AutoRegressor
 from nearfit.cli.arguments import MODEL_ENDINGS, PAGE_ENDINGS, check_ending, check_paths, read_options
 from nearfit.cli.console import say
 from nearfit.cli.use import measure
+from nearfit.encoding.images import ImageEncoder
 from nearfit.inputs.arrays import has_test_arrays, is_arrays
 from nearfit.inputs.datasets import Origin, training_rows
 from nearfit.inputs.folders import is_images, unreadable_images
 from nearfit.inputs.frames import image_columns
-from nearfit.inputs.images import ImageEncoder
 from nearfit.inputs.tables.options import LINE
 from nearfit.report import summary
 from nearfit.report.findings import findings

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from nearfit.inputs.images import SUFFIXES, find_images
 from nearfit.inputs.rows import Rows, numbered
 from nearfit.inputs.tables.columns import Column, abridged
 from nearfit.inputs.tables.formats import is_parquet
+from nearfit.runtime.image_files import IMAGE_SUFFIXES, find_images
 
 IMAGE = "image"
 
@@ -28,7 +28,7 @@ def unreadable_images(rows: Rows, encoders: Mapping[str, Any]) -> dict[int, str]
 
 def is_images(path: str) -> bool:
     if not Path(path).is_dir():
-        return Path(path).suffix.lower() in SUFFIXES
+        return Path(path).suffix.lower() in IMAGE_SUFFIXES
     return not is_parquet(path) or bool(find_images(Path(path)))
 
 
@@ -69,6 +69,6 @@ def with_full_paths(frame: pl.DataFrame, path: str) -> pl.DataFrame:
     pictured = [
         c
         for c in frame
-        if c.dtype == pl.String and any(cell.lower().endswith(SUFFIXES) for cell in c.drop_nulls().head(20))
+        if c.dtype == pl.String and any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in c.drop_nulls().head(20))
     ]
     return frame.with_columns(pl.Series(c.name, list(map(located, c)), pl.String) for c in pictured)

@@ -9,9 +9,9 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from nearfit.inputs.images import SUFFIXES
 from nearfit.inputs.tables.columns import Column, Typist, abridged
 from nearfit.inputs.tables.options import LINE, ReadOptions, find_name, require_name
+from nearfit.runtime.image_files import IMAGE_SUFFIXES
 
 ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|key)|index|idx|row.?(names?|num(ber)?|no)?|no\.?|#|unnamed: ?\d+)|.*[a-z]I[dD]"
@@ -101,7 +101,7 @@ def _is_identifier(values: pl.Series, *, first: bool) -> bool:
 
 def _holds_images(cells: pl.Series) -> bool:
     sample = cells.drop_nulls().gather_every(cells.count() // 2000 + 1)
-    pictured = sample.filter(sample.str.to_lowercase().str.contains(f"({'|'.join(map(re.escape, SUFFIXES))})$"))
+    pictured = sample.filter(sample.str.to_lowercase().str.contains(f"({'|'.join(map(re.escape, IMAGE_SUFFIXES))})$"))
     return len(pictured) > 0.8 * len(sample) and any(Path(path).is_file() for path in pictured.head(50))
 
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import TransformerMixin
 
+from nearfit.encoding.pretrained import Network, network, resolved
 from nearfit.estimators.base import Estimator
-from nearfit.inputs.pretrained import Network, network, resolved
 
 
 class MediaEncoder(TransformerMixin, Estimator):

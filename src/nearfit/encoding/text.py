@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
-from nearfit.inputs.cache import FeatureCache
-from nearfit.inputs.media import MediaEncoder, items_of
+from nearfit.encoding.cache import FeatureCache
+from nearfit.encoding.media import MediaEncoder, items_of
 from nearfit.runtime import progress
 from nearfit.runtime.arrays import Array, spans
 

@@ -1,7 +1,6 @@
 """Image files to features. Only a batch of decoded images is ever in memory."""
 
 import hashlib
-import os
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,38 +10,19 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from nearfit.inputs.cache import FeatureCache
-from nearfit.inputs.media import MediaEncoder, items_of
-from nearfit.inputs.pretrained import unit_rows
+from nearfit.encoding.cache import FeatureCache
+from nearfit.encoding.media import MediaEncoder, items_of
+from nearfit.encoding.pretrained import unit_rows
 from nearfit.runtime import progress
 from nearfit.runtime.arrays import Array, spans
+from nearfit.runtime.image_files import HEIC_SUFFIXES
 from nearfit.runtime.threads import thread_map
 
-# Pillow cannot decode these, but they are photos, so they are named as unreadable and not passed over.
-_PHONE_SUFFIXES = (".heic", ".heif")
-_DECODED = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
-SUFFIXES = (*_DECODED, *_PHONE_SUFFIXES)
-_HIDDEN = (".", "__MACOSX")
 MAX_PIXELS = 170_000_000
 # Named, so that a file cannot reach a decoder that starts another program, as PostScript's does.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _MOST_ELONGATED = 16
 _SIDE, _BATCH = 128, 16
-
-
-def find_images(folder: Path) -> list[Path]:
-    """The images under a folder, at any depth, leaving out hidden files and folders."""
-    found = []
-    for root, folders, files in os.walk(folder, followlinks=True):
-        # A link to a folder above would never end.
-        above = {parent.resolve() for parent in Path(root, "_").parents}
-        folders[:] = [
-            name for name in folders if not name.startswith(_HIDDEN) and Path(root, name).resolve() not in above
-        ]
-        found += [
-            Path(root, name) for name in files if name.lower().endswith(SUFFIXES) and not name.startswith(_HIDDEN)
-        ]
-    return sorted(found)
 
 
 def open_image(path: Any, side: int) -> Image.Image:
@@ -84,7 +64,7 @@ def _attempt(step: Callable[[Any], Any], path: Any) -> Any:
         return step(path)
     except Exception as error:  # Decoders raise many kinds on damaged files.
         if isinstance(error, UnidentifiedImageError):
-            return "convert HEIC to JPEG first" if str(path).lower().endswith(_PHONE_SUFFIXES) else "it is not an image"
+            return "convert HEIC to JPEG first" if str(path).lower().endswith(HEIC_SUFFIXES) else "it is not an image"
         return getattr(error, "strerror", None) or str(error)
 
 

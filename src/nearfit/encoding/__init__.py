@@ -1,0 +1,1 @@
+"""Columns, text and images to features."""
