@@ -13,6 +13,7 @@ from nearfit import (
     Selection,
 )
 from nearfit.selection.folds import make_folds
+from nearfit.selection.moments import mean_and_se
 
 RNG = np.random.default_rng(0)
 X, Y, GROUPS = RNG.integers(5, size=(60, 2)), np.arange(60) % 3, np.arange(60) // 4
@@ -144,3 +145,16 @@ def test_probabilities_do_not_jump_at_an_exact_match():
     exact = model.predict_proba(rows[:20])
     assert_allclose(model.predict_proba(rows[:20] + 1e-9), exact, atol=1e-6)
     assert exact.max(axis=1).min() > 0.9
+
+
+def test_a_mean_and_its_standard_error():
+    losses = RNG.random(60)
+    plain = losses.mean(), losses.std(ddof=1) / np.sqrt(60)
+    assert mean_and_se(losses) == pytest.approx(plain)
+    assert mean_and_se(losses * 1e200) == pytest.approx(np.multiply(plain, 1e200))
+    # Copies of a row are worth no more than the row, if they share its group.
+    assert mean_and_se(losses.repeat(4), np.arange(240) // 4) == pytest.approx(plain)
+    counts = np.arange(60) % 4
+    repeated = mean_and_se(losses.repeat(counts), GROUPS.repeat(counts))
+    assert mean_and_se(losses, GROUPS, counts / 7) == pytest.approx(repeated)
+    assert np.isnan(mean_and_se(losses, np.zeros(60))[1])

@@ -182,6 +182,9 @@ class NearestNeighbors(SearchEstimator):
     ) -> None:
         keep_arguments(self, locals())
 
+    def _check_alignment(self, X: Any, **others: Any) -> None:
+        """y is ignored, so its order cannot matter."""
+
     @fitting
     def fit(self, X: Any, y: Any = None) -> Self:
         metric = self._given_metric()

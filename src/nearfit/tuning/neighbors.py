@@ -14,7 +14,8 @@ from nearfit.runtime.threads import thread_map
 from nearfit.search.metrics import Metric
 from nearfit.selection.curve import Selection
 from nearfit.selection.folds import Fold
-from nearfit.selection.losses import NUMBER_LOSSES, Moments, residual_losses, summarise
+from nearfit.selection.losses import NUMBER_LOSSES, residual_losses
+from nearfit.selection.moments import Moments, summarise
 from nearfit.voting.electorate import TIE, Electorate, Neighbourhood, Targets
 from nearfit.voting.smoothing import Smoothing, Tally, fit_smoothing
 from nearfit.voting.vote import Poll, Weighting, averages, winners

@@ -10,7 +10,8 @@ from nearfit.linear.heldout import HeldOut
 from nearfit.runtime.arrays import Array
 from nearfit.selection.curve import Selection
 from nearfit.selection.folds import sample_rows
-from nearfit.selection.losses import NUMBER_LOSSES, Moments, class_losses, residual_losses, summarise
+from nearfit.selection.losses import NUMBER_LOSSES, class_losses, residual_losses
+from nearfit.selection.moments import Moments, summarise
 from nearfit.selection.softmax import fit_beta, softmax
 
 _TEMPERATURE_ROWS = 20_000
