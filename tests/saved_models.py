@@ -1,4 +1,4 @@
-"""One small model of each kind. Run as a script, it writes the fixtures of a *new* format version."""
+"""One small model of each kind. Run as a script, it adds the fixtures that the current format lacks."""
 
 import json
 from pathlib import Path
@@ -27,17 +27,42 @@ TABLE = pl.DataFrame(
     }
 )
 
+WIDE = np.sin(np.arange(30 * 210.0) ** 1.5).reshape(30, 210)
+# These download a network, so they need the `embed` extra.
+PRETRAINED = {"auto_pretrained_text", "auto_pretrained_images"}
 
-def pictures(folder):
-    for row, values in enumerate(X[:10]):
-        Image.fromarray(np.uint8(127 + 120 * np.outer(values, values).repeat(9, 0).repeat(9, 1))).save(
-            folder / f"{row}.png"
-        )
-    return pl.DataFrame({"image": [f"{row}.png" for row in range(10)]})
+
+def shops(n_rows, n_shops):
+    """A table with a category of many levels and one of two, and a number to predict."""
+    a, b, noise = np.sin(np.arange(3.0 * n_rows) ** 1.5).reshape(n_rows, 3).T
+    rows = np.arange(n_rows)
+    shop, arm = rows * 7 % n_shops, rows % 2
+    table = pl.DataFrame(
+        {
+            "a": a,
+            "b": np.where(rows % 11, np.exp(3 * b), np.nan),
+            "arm": np.where(arm, "left", "right"),
+            "shop": [f"s{number}" for number in shop],
+        }
+    )
+    return table, 3 * a * arm + np.abs(b) + np.sin(shop**2.0) + 0.1 * noise
+
+
+def pictures(folder, stem=""):
+    names = [f"{stem}{row}.png" for row in range(10)]
+    for name, values in zip(names, X, strict=False):
+        Image.fromarray(np.uint8(127 + 120 * np.outer(values, values).repeat(9, 0).repeat(9, 1))).save(folder / name)
+    return pl.DataFrame({"image": names})
 
 
 def cases(folder):
     """Each name's unfitted model, rows and targets. The images are written into `folder`, the current one."""
+    large, large_numbers = shops(2600, 9)
+    many, many_numbers = shops(360, 120)
+    hours = np.datetime64("2021-03-27T00", "us") + np.arange(30) * 7 % 30 * np.timedelta64(5, "h")
+    zoned = pl.Series("when", hours).dt.replace_time_zone("UTC").dt.convert_time_zone("Europe/Paris")
+    photos = pictures(folder, "photo")
+    long = [WORDS[0] * 70 + " the end", *WORDS[1:]]  # The first passes the length that the network declares.
     return {
         "search": (nearfit.NearestNeighbors(metric="mahalanobis"), X, None),
         "classifier": (nearfit.KNeighborsClassifier(4, beta=2, tie_break="random", random_state=0), X, LABELS),
@@ -60,12 +85,29 @@ def cases(folder):
         "auto_vectors": (nearfit.AutoClassifier(metric="cosine"), X, LABELS),
         "auto_images": (nearfit.AutoClassifier(model="knn"), pictures(folder), LABELS[:10]),
         "command_line": (None, TABLE, LABELS),
+        "weighted": (nearfit.KNeighborsRegressor(3), X, (NUMBERS, np.arange(30.0) % 3)),
+        "text_encoder": (nearfit.TextEncoder(), WORDS, None),
+        "auto_large_regressor": (nearfit.AutoRegressor(), large, large_numbers),
+        "auto_large_classifier": (nearfit.AutoClassifier(), large, np.digitize(large_numbers, [0, 1.5])),
+        "auto_groups": (nearfit.AutoRegressor(), many, (many_numbers, np.arange(360) // 6)),
+        "auto_levels": (nearfit.AutoClassifier(), many, np.digitize(many_numbers, [0, 1.5])),
+        "auto_levels_linear": (nearfit.AutoRegressor(model="linear"), many, many_numbers),
+        "auto_levels_knn": (nearfit.AutoRegressor(model="knn"), many, many_numbers),
+        "auto_time_zone": (nearfit.AutoRegressor(cv=KFold(3)), TABLE.with_columns(zoned), NUMBERS),
+        "auto_wide_frame": (nearfit.AutoClassifier(), pl.DataFrame(WIDE), LABELS),
+        "auto_maybe_vectors": (nearfit.AutoRegressor(), WIDE[:, :40], NUMBERS),
+        "auto_sparse": (nearfit.AutoRegressor(), sparse.csr_array(X.clip(0)), NUMBERS),
+        "auto_strings": (nearfit.AutoClassifier(metric="levenshtein"), WORDS, LABELS),
+        "auto_pretrained_text": (nearfit.AutoClassifier(encoder="pretrained"), pl.DataFrame({"text": long}), LABELS),
+        "auto_photos": (nearfit.AutoClassifier(), photos, LABELS[:10]),
+        "auto_pretrained_images": (nearfit.AutoClassifier(encoder="pretrained"), photos, LABELS[:10]),
     }
 
 
 def fit(model, rows, y):
+    """A tuple for y also holds the third argument of `fit`."""
     if model is not None:
-        return model.fit(rows, y)
+        return model.fit(rows, *y) if isinstance(y, tuple) else model.fit(rows, y)
     rows.with_columns(y=y).write_csv("table.csv")
     run("fit", "table.csv", "--target", "y", "--out", "fitted")
     return nearfit.load("fitted")
@@ -77,7 +119,8 @@ def outputs(model, rows):
         for name in ("predict_proba", "predict_interval", "predict", "transform", "kneighbors")
         if hasattr(model, name)
     )
-    return np.asarray(getattr(model, method)(rows[:5]))
+    found = getattr(model, method)(rows[:5])
+    return found[:, :20].toarray() if sparse.issparse(found) else np.asarray(found)
 
 
 if __name__ == "__main__":
@@ -86,11 +129,15 @@ if __name__ == "__main__":
 
     from nearfit.storage.archive import FORMAT
 
-    home, expected = Path(__file__).resolve().parent / "formats" / str(FORMAT), {}
-    home.mkdir(parents=True)
+    home = Path(__file__).resolve().parent / "formats" / str(FORMAT)
+    home.mkdir(exist_ok=True)
+    answers = home / "expected.json"
+    expected = json.loads(answers.read_text()) if answers.exists() else {}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name, (model, rows, y) in cases(Path(scratch)).items():
+            if name in expected:
+                continue
             model = fit(model, rows, y)
             nearfit.save(model, home / f"{name}.nearfit")
             expected[name] = outputs(model, rows).tolist()
-    (home / "expected.json").write_text(json.dumps(expected) + "\n")
+    answers.write_text(json.dumps(expected) + "\n")

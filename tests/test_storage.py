@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nearfit
 
-from saved_models import LABELS, X, cases, fit, outputs
+from saved_models import LABELS, PRETRAINED, X, cases, fit, outputs
 from support import ROOT, python
 
 FIXTURES = sorted((ROOT / "tests" / "formats").glob("*/*.nearfit"))
@@ -36,6 +36,8 @@ def write(path, parts, *, resign=False):
 
 def test_a_saved_model_predicts_exactly_the_same(folder):
     for name, (model, rows, y) in cases(folder).items():
+        if name in PRETRAINED:
+            continue
         model = fit(model, rows, y)
         nearfit.save(model, name)
         assert_array_equal(outputs(nearfit.load(name), rows), outputs(model, rows), name)
@@ -43,6 +45,8 @@ def test_a_saved_model_predicts_exactly_the_same(folder):
 
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_models_of_every_released_format_still_open(path, folder):
+    if path.stem in PRETRAINED:
+        pytest.importorskip("transformers")
     model, expected = nearfit.load(path), json.loads((path.parent / "expected.json").read_text())[path.stem]
     rows = cases(folder)[path.stem][1]
     assert_allclose(outputs(model, rows), expected, rtol=1e-5, atol=1e-7)
