@@ -83,6 +83,10 @@ def ridge(X, y, alpha, weights=None, intercept=True):
     """Coefficients and intercept from the pseudo-inverse of the augmented system."""
     weights = np.ones(len(X)) if weights is None else weights
     x_mean, y_mean = (intercept * np.average(values, axis=0, weights=weights) for values in (X, y))
+    if intercept:
+        # A rounded mean would leave a constant column as noise, which pinv keeps if nothing is larger.
+        counted = X[weights > 0]
+        x_mean = np.where(np.ptp(counted, axis=0) == 0, counted[0], x_mean)
     roots = np.sqrt(weights)
     A = np.vstack([(X - x_mean) * roots[:, None], math.sqrt(alpha) * np.eye(X.shape[1])])
     coefficients = np.linalg.pinv(A, 1e-11)[:, : len(X)] @ ((y - y_mean).T * roots).T

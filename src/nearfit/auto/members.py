@@ -12,7 +12,8 @@ from nearfit.auto.task import Task
 from nearfit.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor, LocalLinearRegressor
 from nearfit.estimators.neighbors_cv import candidate_ks, candidate_weightings
 from nearfit.linear.design import Design, dense
-from nearfit.linear.heldout import HeldOut
+from nearfit.linear.heldout import HeldOutRidge
+from nearfit.linear.scores import linear_scores
 from nearfit.linear.solve import solve
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.threads import thread_map
@@ -58,7 +59,7 @@ class Linear:
     @classmethod
     def tuned(cls, X: Any, task: Task) -> tuple["Linear", Array]:
         design = Design(X, _columns(task), None, True)
-        held_out = HeldOut(design, None if task.settings.model == "linear" else _alphas(X), task.folds)
+        held_out = HeldOutRidge(design, None if task.settings.model == "linear" else _alphas(X), task.folds)
         most = max(1000, _ALPHA_TUNING_CELLS // (design.width * design.Y.shape[1]))
         only = None if len(task.y) <= min(most, 20_000) else task.scored[sample_rows(len(task.scored), most)]
         selection = select_alpha(held_out, "mse", leave_one_out=task.folds is None, only=only)
@@ -75,11 +76,8 @@ class Linear:
         return replace(self, coefficients=solution.coefficients, intercepts=solution.intercepts, means=_means(X))
 
     def predict(self, X: Any) -> Array:
-        # einsum, unlike BLAS, gives a row the same digits in a batch of any size.
-        product = (
-            X @ self.coefficients if hasattr(X, "toarray") else np.einsum("ij,kj->ik", X, self.coefficients.T.copy())
-        )
-        return _calibrated(product + self.intercepts, self.beta)
+        scores = linear_scores(X, self.coefficients, self.intercepts, same_in_any_batch=True)
+        return _calibrated(scores, self.beta)
 
 
 def _refitted(model: Any, X: Any, y: Array) -> Any:

@@ -13,11 +13,11 @@ from nearfit.estimators.scoring import Regressor
 from nearfit.estimators.targets import number_targets, row_weights
 from nearfit.linear.design import Design
 from nearfit.linear.inference import Coefficients
+from nearfit.linear.scores import linear_scores
 from nearfit.linear.solve import Solution, solve, solve_positive
-from nearfit.runtime.arrays import Array, spans
+from nearfit.runtime.arrays import Array
 from nearfit.runtime.shards import Shards
 
-_CELLS_AT_ONCE = 1 << 20
 _SHARED_CONSTRAINTS: dict[str, Any] = {
     "fit_intercept": ["boolean"],
     "positive": ["boolean"],
@@ -25,11 +25,9 @@ _SHARED_CONSTRAINTS: dict[str, Any] = {
 }
 
 
-def linear_scores(coefficients: Array, intercepts: Any, X: Any) -> Array:
-    # In blocks, so that narrower types are never widened all at once.
-    size = X.shape[0] if hasattr(X, "toarray") or X.dtype == np.float64 else _CELLS_AT_ONCE // X.shape[1]
+def _checked_scores(coefficients: Array, intercepts: Any, X: Any) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):
-        scores: Array = np.concatenate([X[rows] @ coefficients.T for rows in spans(X.shape[0], size)]) + intercepts
+        scores = linear_scores(X, coefficients.T, intercepts)
     # Some BLAS builds skip zero coefficients, and so would hide a NaN.
     if not (np.isfinite(scores).all() and coefficients.all()):
         Design(X, np.empty((X.shape[0], 0)), None, False).require_finite()
@@ -52,7 +50,7 @@ class LinearModel(Estimator):
         self.n_samples_fit_ = n_rows
 
     def _scores(self, X: Any) -> Array:
-        X, score = self._matrix(X, reset=False), partial(linear_scores, self.coef_, self.intercept_)
+        X, score = self._matrix(X, reset=False), partial(_checked_scores, self.coef_, self.intercept_)
         return X.gather(score) if isinstance(X, Shards) else score(X)
 
     def _check_state(self) -> None:

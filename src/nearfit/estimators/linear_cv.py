@@ -12,7 +12,7 @@ from nearfit.estimators.linear import LinearModel, LinearRegressor, checked_alph
 from nearfit.estimators.scoring import Classifier
 from nearfit.estimators.targets import encode_labels, gathered, label_targets, row_weights
 from nearfit.linear.design import Design
-from nearfit.linear.heldout import HeldOut
+from nearfit.linear.heldout import HeldOutRidge
 from nearfit.linear.solve import Solution
 from nearfit.runtime.arrays import Array
 from nearfit.selection.curve import RULES, Selection
@@ -61,8 +61,8 @@ class TunedRidge(LinearModel):
         cv = "loo" if self.cv is None else self.cv
         return make_folds(cv, design.n_rows, classes=classes, groups=gathered(groups), y=gathered(y))
 
-    def _tune(self, design: Design, folds: list[Fold] | None) -> tuple[HeldOut, Selection, Solution]:
-        held_out = HeldOut(
+    def _tune(self, design: Design, folds: list[Fold] | None) -> tuple[HeldOutRidge, Selection, Solution]:
+        held_out = HeldOutRidge(
             design, None if self.alphas is None else np.unique(checked_alphas(self.alphas))[::-1].copy(), folds
         )
         selection = select_alpha(
@@ -70,7 +70,7 @@ class TunedRidge(LinearModel):
         )
         return held_out, selection, held_out.solve(selection.pick(self.rule))
 
-    def _record(self, held_out: HeldOut, selection: Selection, solution: Solution) -> None:
+    def _record(self, held_out: HeldOutRidge, selection: Selection, solution: Solution) -> None:
         self.selection_, self.alpha_, self.dof_ = selection, selection.pick(self.rule), solution.dof
         self.best_score_ = -float(selection.mean.min())
         n_targets = max(1, _PATH_CELLS // (self.n_features_in_ * len(selection.candidates)))

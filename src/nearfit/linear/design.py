@@ -19,14 +19,14 @@ _CELLS_PER_PART = 1 << 19
 _CELLS_PER_BLOCK = 1 << 16
 
 
-class Block(NamedTuple):
+class DesignBlock(NamedTuple):
     X: Any
     Y: Array
     weights: Array | None
     rows: Any  # a slice or an array: where these stand among all the rows
 
 
-class Part(NamedTuple):
+class DesignPart(NamedTuple):
     """One task's share of the rows. `places` picks them from X, and `rows` numbers them overall."""
 
     X: Any
@@ -35,10 +35,10 @@ class Part(NamedTuple):
     weights: Array | None
     rows: range | Array
 
-    def blocks(self, cells_per_row: int, at_least: int = 1) -> Iterator[Block]:
+    def blocks(self, cells_per_row: int, at_least: int = 1) -> Iterator[DesignBlock]:
         for some in spans(len(self.places), max(at_least, _CELLS_PER_BLOCK // cells_per_row)):
             weights = None if self.weights is None else self.weights[some]
-            yield Block(self.X[_as_index(self.places[some])], self.Y[some], weights, _as_index(self.rows[some]))
+            yield DesignBlock(self.X[_as_index(self.places[some])], self.Y[some], weights, _as_index(self.rows[some]))
 
 
 def _as_index(rows: range | Array) -> Any:
@@ -49,9 +49,9 @@ def dense(X: Any) -> Array:
     return X.toarray() if hasattr(X, "toarray") else X  # type: ignore[no-any-return]
 
 
-def _on_shard(work: Callable[[Part], Result], Y: Array, weights: Array | None, rows: Array, X: Array) -> Result:
+def _on_shard(work: Callable[[DesignPart], Result], Y: Array, weights: Array | None, rows: Array, X: Array) -> Result:
     with serial_blas:
-        return work(Part(X, range(len(X)), Y, weights, rows))
+        return work(DesignPart(X, range(len(X)), Y, weights, rows))
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Design:
     def _own(self, rows: range | Array) -> tuple[Array, Array | None]:
         return self.Y[_as_index(rows)], None if self.weights is None else self.weights[_as_index(rows)]
 
-    def map(self, work: Callable[[Part], Result], *, light: bool = False) -> list[Result]:
+    def map(self, work: Callable[[DesignPart], Result], *, light: bool = False) -> list[Result]:
         """Run `work` on parts of the rows. The parts never depend on the thread count, so neither do sums.
 
         Unless the work is `light` on memory, each part may hold a square matrix, so wide data gets few.
@@ -107,7 +107,7 @@ class Design:
         )
         n_parts = n_parts if n_parts == 1 else 1 << n_parts.bit_length() - 1
         parts = [
-            Part(self.X, rows[some], *self._own(rows[some]), rows[some])
+            DesignPart(self.X, rows[some], *self._own(rows[some]), rows[some])
             for some in spans(len(rows), -(-len(rows) // n_parts))
         ]
         with serial_blas if len(parts) > 1 else nullcontext():
@@ -116,7 +116,7 @@ class Design:
     def require_finite(self) -> None:
         """Name the first bad cell. Called only once a sum has come out as NaN or infinity."""
 
-        def check(part: Part) -> None:
+        def check(part: DesignPart) -> None:
             for block in part.blocks(self.width):
                 if len(bad := np.argwhere(~np.isfinite(cells := dense(block.X)))):
                     row = block.rows.start + bad[0, 0] if isinstance(block.rows, slice) else block.rows[bad[0, 0]]

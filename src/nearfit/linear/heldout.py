@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nearfit.linear.design import Block, Design, Part
+from nearfit.linear.design import Design, DesignBlock, DesignPart
 from nearfit.linear.factors import RidgePath, path_from_gram, path_from_triangle
-from nearfit.linear.solve import Solution, require_factorable, solve, triangle_of
+from nearfit.linear.limits import require_factorable
+from nearfit.linear.solve import Solution, solve, triangle_of
 from nearfit.linear.summaries import Summary, choose_shift
 from nearfit.linear.wide import RowProducts
 from nearfit.runtime.arrays import Array
@@ -16,7 +17,7 @@ from nearfit.selection.folds import Fold
 
 Result = TypeVar("Result")
 # Given a block and its (n_rows, n_alphas, n_targets) held-out residuals, which it may overwrite.
-Scorer = Callable[[Block, Array], Result]
+Scorer = Callable[[DesignBlock, Array], Result]
 
 N_DEFAULT_ALPHAS = 50
 # A row whose leverage is this near 1 is refitted without itself, as the formula would divide noise by noise.
@@ -24,13 +25,13 @@ _SHAKY = 1e-6
 _PATHS_KEPT = 20
 
 
-def _centred_product(block: Block, means: Array, matrix: Array) -> Array:
+def _centred_product(block: DesignBlock, means: Array, matrix: Array) -> Array:
     if hasattr(block.X, "toarray"):
         return block.X @ matrix - means @ matrix  # type: ignore[no-any-return]
     return (block.X - means) @ matrix  # type: ignore[no-any-return]
 
 
-def _score_fold(path: RidgePath, alphas: Array, score: Scorer[Result], part: Part) -> list[Result]:
+def _score_fold(path: RidgePath, alphas: Array, score: Scorer[Result], part: DesignPart) -> list[Result]:
     coefficients, width = path.coefficients(alphas), len(path.basis)
     flat, results = coefficients.reshape(width, -1), []
     for block in part.blocks(width + flat.shape[1], 64):
@@ -40,7 +41,7 @@ def _score_fold(path: RidgePath, alphas: Array, score: Scorer[Result], part: Par
 
 
 def _score_leaving_one_out(
-    path: RidgePath, alphas: Array, design_facts: tuple[bool, ...], score: Scorer[Result], part: Part
+    path: RidgePath, alphas: Array, design_facts: tuple[bool, ...], score: Scorer[Result], part: DesignPart
 ) -> tuple[list[Result], list[Array]]:
     """The residual of the full fit over one minus the leverage. Returns the scores, and the rows too shaky for that.
 
@@ -73,7 +74,7 @@ def _score_leaving_one_out(
             if room.min() < _SHAKY:
                 doubtful, rows = room.min(axis=1) < _SHAKY, np.r_[block.rows]
                 shaky.append(rows[doubtful])
-                block = Block(None, block.Y[~doubtful], weights[~doubtful], rows[~doubtful])
+                block = DesignBlock(None, block.Y[~doubtful], weights[~doubtful], rows[~doubtful])
                 residuals, room = residuals[~doubtful], room[~doubtful]
         residuals *= np.reciprocal(room, out=room)[:, :, None]
         if len(residuals):
@@ -86,11 +87,11 @@ class _Reduction(NamedTuple):
     duals: Array
 
 
-class HeldOut:
+class HeldOutRidge:
     """One design's path, and its held-out residuals. `alphas=None` takes a grid from the spectrum."""
 
     def __init__(self, design: Design, alphas: Array | None, folds: list[Fold] | None) -> None:
-        require_factorable(design)
+        require_factorable(design.n_rows, design.width)
         self.n_rows = design.n_rows
         self._original, self._design, self._folds = design, design, folds
         self._reduction: _Reduction | None = None

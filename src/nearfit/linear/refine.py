@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from nearfit.linear.design import Design, Part, dense
+from nearfit.linear.design import Design, DesignPart, dense
 from nearfit.runtime import llvm
 from nearfit.runtime.arrays import Array, read_only
 from nearfit.runtime.jit import inlined, kernel
@@ -58,7 +58,7 @@ def _sweep(X: Array, Y: Array, weights: Array, coefficients: Array, sums: Array,
                 highs[width], lows[width] = _add_product(highs[width], lows[width] + rest, 1.0, residual)
 
 
-def _part_sums(coefficients: Array, part: Part) -> tuple[Array, Array]:
+def _part_sums(coefficients: Array, part: DesignPart) -> tuple[Array, Array]:
     sums, squares = np.zeros((2, *coefficients.T.shape)), np.zeros(coefficients.shape[1])
     for block in part.blocks(len(coefficients), _BLOCK):
         weights = np.ones(len(block.Y)) if block.weights is None else block.weights

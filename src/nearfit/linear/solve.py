@@ -8,6 +8,7 @@ from scipy.sparse import linalg as sparse_linalg
 
 from nearfit.linear.design import Design
 from nearfit.linear.factors import EPSILON, Inverse, inverse_from_gram, least_squares_inverse, ridge_inverse
+from nearfit.linear.limits import require_factorable
 from nearfit.linear.summaries import Centred, Summary, choose_shift
 from nearfit.linear.wide import RowProducts
 from nearfit.runtime.arrays import Array
@@ -18,7 +19,6 @@ _MOST_REFINEMENTS = 8
 _MANY_ROWS = 10_000
 # Sparse data larger than this in both directions is solved by iteration, if that converges.
 _LARGEST_SPARSE_FACTOR = 2000
-MOST_FACTORED = 30_000
 
 
 class Solution(NamedTuple):
@@ -34,14 +34,6 @@ class Solution(NamedTuple):
         """The solutions for single targets, as one."""
         coefficients, intercepts = np.hstack([s.coefficients for s in each]), np.hstack([s.intercepts for s in each])
         return cls(coefficients, intercepts, np.array([s.dof for s in each]))
-
-
-def require_factorable(design: Design) -> None:
-    if min(design.n_rows, design.width) > MOST_FACTORED:
-        raise ValueError(
-            f"This needs a factorisation, so the rows or the columns must number at most {MOST_FACTORED:,}, "
-            f"but X is {design.n_rows:,} by {design.width:,}. On sparse data, Ridge with one alpha has no such limit."
-        )
 
 
 def triangle_of(design: Design) -> Centred:
@@ -128,7 +120,7 @@ def solve(design: Design, alpha: float, gram: Summary | None = None) -> Solution
     large = design.is_sparse and min(design.X.shape) > _LARGEST_SPARSE_FACTOR
     if large and gram is None and (solution := _iterated(design, alpha)):
         return solution
-    require_factorable(design)
+    require_factorable(design.n_rows, design.width)
     if design.is_wide:
         rows = RowProducts(design)
         if found := rows.solve(alpha):
@@ -146,7 +138,7 @@ def solve(design: Design, alpha: float, gram: Summary | None = None) -> Solution
 
 def solve_positive(design: Design, alpha: float) -> Solution:
     """Coefficients that may not be negative."""
-    require_factorable(design)
+    require_factorable(design.n_rows, design.width)
     centred, width = triangle_of(design), design.width
     penalty = np.sqrt(alpha) * np.eye(width if alpha else 1, centred.matrix.shape[1])
     factor, targets = np.hsplit(np.vstack([centred.matrix, penalty]), [width])

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from nearfit.linear.design import Block, Design, Part, dense
+from nearfit.linear.design import Design, DesignBlock, DesignPart, dense
 from nearfit.runtime.arrays import Array
 
 _SHIFT_ROWS = 31
@@ -29,7 +29,7 @@ class Centred(NamedTuple):
     width: int
 
 
-def _middle_values(part: Part) -> Array:
+def _middle_values(part: DesignPart) -> Array:
     some = np.linspace(0, len(part.places) - 1, min(len(part.places), _SHIFT_ROWS)).astype(np.int64)
     sample = np.hstack([dense(part.X[[part.places[place] for place in some]]), part.Y[some]])
     middle: Array = np.sort(sample, axis=0)[len(some) // 2].astype(np.float64)
@@ -47,7 +47,7 @@ def choose_shift(design: Design) -> Array:
     return np.sort(middles, axis=0)[len(middles) // 2]  # type: ignore[no-any-return]
 
 
-def _shifted(blocks: Iterator[Block], shift: Array) -> Iterator[Array]:
+def _shifted(blocks: Iterator[DesignBlock], shift: Array) -> Iterator[Array]:
     buffer = None
     for block in blocks:
         n_rows, width = block.X.shape
@@ -60,7 +60,7 @@ def _shifted(blocks: Iterator[Block], shift: Array) -> Iterator[Array]:
         yield buffer
 
 
-def _part_gram(shift: Array, part: Part) -> Array:
+def _part_gram(shift: Array, part: DesignPart) -> Array:
     gram = np.zeros((1 + len(shift), 1 + len(shift)))
     with np.errstate(all="ignore"):
         for rows in _shifted(part.blocks(len(gram), min(2048, 4 * len(gram))), shift):
@@ -68,7 +68,7 @@ def _part_gram(shift: Array, part: Part) -> Array:
     return gram
 
 
-def _sparse_part_gram(shift: Array, part: Part) -> Array:
+def _sparse_part_gram(shift: Array, part: DesignPart) -> Array:
     from scipy import sparse
 
     (block,) = part.blocks(1, len(part.places))
@@ -93,7 +93,7 @@ def _triangle(rows: Array) -> Array:
     return np.triu(np.asarray(factored[: rows.shape[1]]))
 
 
-def _part_triangle(shift: Array, part: Part) -> Array:
+def _part_triangle(shift: Array, part: DesignPart) -> Array:
     triangle = np.empty((0, 1 + len(shift)))
     for rows in _shifted(part.blocks(triangle.shape[1], 4 * triangle.shape[1]), shift):
         triangle = _triangle(np.vstack([triangle, rows]))

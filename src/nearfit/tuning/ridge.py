@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.linear.design import Block
-from nearfit.linear.heldout import HeldOut
+from nearfit.linear.design import DesignBlock
+from nearfit.linear.heldout import HeldOutRidge
 from nearfit.runtime.arrays import Array
 from nearfit.selection.curve import Selection
 from nearfit.selection.folds import sample_rows
@@ -37,18 +37,18 @@ def class_scores(scores: Array) -> Array:
     return np.concatenate([-scores, scores], axis=-1) if scores.shape[-1] == 1 else scores
 
 
-def _keep(block: Block, residuals: Array) -> Residuals:
+def _keep(block: DesignBlock, residuals: Array) -> Residuals:
     return Residuals(
         np.r_[block.rows], block.Y, np.ones(len(block.Y)) if block.weights is None else block.weights, residuals
     )
 
 
-def held_out_residuals(held_out: HeldOut, alphas: Array, only: Array | None = None) -> Residuals:
+def held_out_residuals(held_out: HeldOutRidge, alphas: Array, only: Array | None = None) -> Residuals:
     blocks = [block for fold in held_out.map(_keep, alphas, only) for block in fold]
     return Residuals(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
-def fit_temperatures(held_out: HeldOut, alphas: Array) -> Array:
+def fit_temperatures(held_out: HeldOutRidge, alphas: Array) -> Array:
     """For each alpha, the beta that makes a softmax of the held-out scores most likely."""
     n_classes = held_out.path.coordinates.shape[1] + 1
     most = min(_TEMPERATURE_ROWS, _TEMPERATURE_CELLS // (len(alphas) * n_classes))
@@ -60,7 +60,7 @@ def fit_temperatures(held_out: HeldOut, alphas: Array) -> Array:
     return np.array(betas)
 
 
-def _score(loss: str, betas: Array, block: Block, residuals: Array) -> Moments:
+def _score(loss: str, betas: Array, block: DesignBlock, residuals: Array) -> Moments:
     if loss in NUMBER_LOSSES:
         return Moments.of(residual_losses(loss, residuals), block.weights)
     scores = class_scores(block.Y[:, None] - residuals)
@@ -69,7 +69,7 @@ def _score(loss: str, betas: Array, block: Block, residuals: Array) -> Moments:
     return Moments.of(class_losses(loss, scores.reshape(len(codes), -1), codes).reshape(-1, len(betas)), block.weights)
 
 
-def select_alpha(held_out: HeldOut, loss: str, *, leave_one_out: bool, only: Array | None = None) -> Selection:
+def select_alpha(held_out: HeldOutRidge, loss: str, *, leave_one_out: bool, only: Array | None = None) -> Selection:
     alphas = held_out.alphas
     betas = fit_temperatures(held_out, alphas) if loss in ("log_loss", "brier") else np.ones(len(alphas))
     folds = [Moments.merged(blocks, len(alphas)) for blocks in held_out.map(partial(_score, loss, betas), alphas, only)]
