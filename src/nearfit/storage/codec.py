@@ -29,7 +29,7 @@ _HOMES = {
     "nearfit.inputs.datasets": "Origin",
     "nearfit.inputs.encoder": "TableEncoder",
     "nearfit.encoding.images": "ImageEncoder",
-    "nearfit.inputs.tables.columns": "Column",
+    "nearfit.tables.columns": "Column",
     "nearfit.encoding.text": "TextEncoder",
     "nearfit.inputs.treatments": "Categories Numbers",
     "nearfit.search.objects.graphs": "Graph",

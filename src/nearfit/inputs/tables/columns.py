@@ -9,26 +9,14 @@ import polars as pl
 from nearfit.inputs.tables.dates import in_zone, read_dates, read_durations, read_times, spelt_out
 from nearfit.inputs.tables.numbers import CODE, MISSING_MARKS, read_numbers, spelling_of, unit_of
 from nearfit.inputs.tables.options import LINE, ReadOptions
+from nearfit.runtime.text import abridged as abridged
+from nearfit.tables.columns import Column as Column
 
 _SAMPLE = 2000
 # A column with at most this share of cells that do not fit is still of its kind.
 _FEW = 0.05
 _FEW_LEVELS = 12
 _PLAIN = r"^-?((0|[1-9][0-9]{0,14})|[0-9]+\.[0-9]+)([eE][-+]?[0-9]{1,2})?$"
-
-
-@dataclass(frozen=True)
-class Column:
-    """`kind` is "number", "date", "time" or "text". `style` is the decimal mark or date order, if one was shown.
-
-    Dates that came with a time zone or an offset have a `zone`, to which later ones are converted.
-    """
-
-    name: str
-    kind: str
-    style: str | None = None
-    unit: str | None = None
-    zone: str | None = None
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -245,7 +233,3 @@ class Typist:
             if counts
         ]
         return [f"Read as missing: {abridged(counted)}."] if counted else []
-
-
-def abridged(items: list[str], most: int = 6) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
