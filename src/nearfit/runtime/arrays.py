@@ -1,5 +1,6 @@
 """Array type names, and small helpers for laying arrays out."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,11 +20,13 @@ RowChoice: TypeAlias = Ints | Bools | slice
 UserData: TypeAlias = Any
 
 CACHE_LINE = 64
+# Enough items of four bytes for two cache lines, since processors fetch lines in pairs.
+_MARGIN = 2 * CACHE_LINE // 4
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -31,8 +34,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 def unshared(count: int, value: float, dtype: DTypeLike) -> Array:
     """A small array with cache lines to itself. Side by side, two threads' counters would stall each other."""
-    margin = 2 * CACHE_LINE // 4
-    return np.full(count + 2 * margin, value, dtype)[margin:-margin]
+    padded = np.empty(count + 2 * _MARGIN, dtype)
+    padded.fill(value)  # Quicker than `np.full`, which matters to a query of one row.
+    return padded[_MARGIN:-_MARGIN]
 
 
 def read_only(array: Array, dtype: DTypeLike | None = None) -> Array:
@@ -48,5 +52,11 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def divide_up(count: int, unit: int) -> int:
+    """How many units it takes to hold `count`."""
+    return (count + unit - 1) // unit
+
+
 def round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
+    """The first multiple of `unit` that is at least `count`."""
+    return (count + unit - 1) // unit * unit

@@ -5,6 +5,7 @@ from typing import Any
 
 
 def require(module: str, extra: str, purpose: str) -> Any:
+    """Import a module, or say which extra `purpose` needs and how to install it."""
     try:
         return import_module(module)
     except ImportError as error:

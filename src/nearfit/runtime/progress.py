@@ -11,6 +11,7 @@ class Listener:
     """Ignores everything; subclasses show it."""
 
     def task(self, description: str, total: float | None) -> AbstractContextManager[Advance]:
+        """Work begins. The context's value is called with each amount done, out of `total`."""
         return nullcontext(lambda amount: None)
 
     def compiling(self) -> None:
@@ -22,11 +23,13 @@ _listener: ContextVar[Listener] = ContextVar("listener", default=_SILENT)
 
 
 def listener() -> Listener:
+    """Whoever listens to the work in this context."""
     return _listener.get()
 
 
 @contextmanager
 def listening(to: Listener) -> Iterator[None]:
+    """Tell a listener of the work inside, on whichever threads it runs."""
     token = _listener.set(to)
     try:
         yield

@@ -1,41 +1,48 @@
 """Serial, GIL-free kernels run in a pool of threads.
 
 numba's own `parallel=True` is not used: it kills forked children on one threading layer and aborts
-under two callers on another.
+under two callers on another. Nor is `ThreadPoolExecutor`: Ctrl-C can leave one of its locks held, or lose
+track of a task that it has already queued, and it refuses work once the main thread has ended.
 """
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from queue import Empty, SimpleQueue
+from typing import Generic, TypeVar
 
 from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
+
+from nearfit.runtime.blas import serial_blas as serial_blas
+from nearfit.runtime.forking import in_forked_child
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_allowed: ContextVar[int | None] = ContextVar("allowed", default=None)
+# `n_jobs` may exceed the cores, up to this many threads.
+_MOST_THREADS_ON_FEW_CORES = 32
+
+_allowed_threads: ContextVar[int | None] = ContextVar("allowed_threads", default=None)
+# One test for each `thread_map` item that this code runs within: whether its result is still wanted.
+_wanted_tests: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("wanted_tests", default=())
 
 
 @cache
 def _cores() -> int:
     """The cores that affinity, a container's quota and OMP_NUM_THREADS leave to this process."""
+    available = int(cpu_count())
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(min(cpu_count(), int(asked)) if asked.isdigit() and int(asked) else cpu_count())
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(_cores(), 32), "nearfit")
+    if asked.isdigit() and int(asked) > 0:
+        return min(available, int(asked))
+    return available
 
 
 def thread_count() -> int:
-    return _allowed.get() or _cores()
+    """The number of threads that work started here may use."""
+    return _allowed_threads.get() or _cores()
 
 
 @contextmanager
@@ -43,76 +50,142 @@ def using_threads(n_jobs: int | None) -> Iterator[None]:
     """Apply scikit-learn's `n_jobs` to the work inside. None changes nothing; -1 is every core."""
     if n_jobs == 0:
         raise ValueError("n_jobs=0 has no meaning; use None for every core, or a positive number.")
-    count = _allowed.get() if n_jobs is None else n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
-    token = _allowed.set(count)
+    if n_jobs is None:
+        yield
+        return
+    count = n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+    token = _allowed_threads.set(count)
     try:
         yield
     finally:
-        _allowed.reset(token)
+        _allowed_threads.reset(token)
+
+
+class _Cancelled(BaseException):
+    """Unwinds an item whose result is not wanted. Like `KeyboardInterrupt`, it passes `except Exception`."""
+
+
+def stop_if_cancelled() -> None:
+    """Give up the current item if its `thread_map` has been interrupted, or has failed at an earlier item.
+
+    Only the main thread sees Ctrl-C, so a long loop within an item calls this at each turn. `thread_map` does.
+    """
+    for is_wanted in _wanted_tests.get():
+        if not is_wanted():
+            raise _Cancelled
+
+
+class _Pool:
+    """Helper threads that run jobs from one queue, and sleep while it is empty."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._idle: SimpleQueue[None] = SimpleQueue()  # one token for each thread that has finished a job
+        self._n_threads = 0
+
+    def submit(self, job: Callable[[], None]) -> None:
+        """Queue a job that never raises, and start a thread for it if none is idle."""
+        self._jobs.put(job)
+        try:
+            self._idle.get_nowait()
+        except Empty:
+            if self._n_threads < max(_cores(), _MOST_THREADS_ON_FEW_CORES):
+                threading.Thread(target=self._serve, name="nearfit", daemon=True).start()
+                self._n_threads += 1
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+            self._idle.put(None)
+
+
+_pool = cache(_Pool)
+in_forked_child(_pool.cache_clear)
+in_forked_child(_cores.cache_clear)
+
+
+class _SharedMap(Generic[Item, Result]):
+    """One call of `thread_map`, whose items the caller and its helpers take in order."""
+
+    def __init__(self, work: Callable[[Item], Result], items: Sequence[Item], n_helpers: int) -> None:
+        self._work = work
+        self._items = items
+        self._positions = iter(range(len(items)))
+        self._results: dict[int, Result] = {}
+        self._errors: dict[int, BaseException] = {}
+        self._closed = False
+        # A helper holds its lock for as long as it works.
+        self._helper_locks = [threading.Lock() for _ in range(n_helpers)]
+
+    def run(self) -> list[Result]:
+        """The results in order, or the error that a plain loop would raise. No helper is at work afterwards."""
+        interruption = None
+        try:
+            for lock in self._helper_locks:
+                _pool().submit(partial(copy_context().run, self._help, lock))
+            copy_context().run(self._take_items, Exception)
+            self._wait_for_helpers()
+        finally:
+            self._closed = True
+            # A signal's handler can raise during any wait, so wait until one ends undisturbed.
+            while True:
+                try:
+                    self._wait_for_helpers()
+                    break
+                except BaseException as error:
+                    interruption = error
+            if interruption is not None:
+                raise interruption
+        stop_if_cancelled()
+        if self._errors:
+            raise self._errors[min(self._errors)]
+        return [self._results[position] for position in range(len(self._items))]
+
+    def _help(self, lock: threading.Lock) -> None:
+        with lock:
+            self._take_items(BaseException)
+
+    def _wait_for_helpers(self) -> None:
+        """A helper that has yet to start is not awaited, since it will find nothing to do."""
+        for lock in self._helper_locks:
+            with lock:
+                pass
+
+    def _is_wanted(self, position: int) -> bool:
+        return not self._closed and position <= min(self._errors.copy(), default=position)
+
+    def _take_items(self, recorded: type[BaseException]) -> None:
+        """Work until no item is left. An error of the `recorded` type is kept for the caller to raise."""
+        _allowed_threads.set(1)
+        outer_tests = _wanted_tests.get()
+        for position in self._positions:
+            _wanted_tests.set((*outer_tests, partial(self._is_wanted, position)))
+            try:
+                stop_if_cancelled()
+                self._results[position] = self._work(self._items[position])
+            except _Cancelled:
+                return
+            except recorded as error:
+                self._errors[position] = error
+                return
+
+
+def serial_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`[work(item) for item in items]` on this thread, with a chance to be cancelled before each item."""
+    results = []
+    for item in items:
+        stop_if_cancelled()
+        results.append(work(item))
+    return results
 
 
 def thread_map(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`[work(item) for item in items]` on the allowed threads. Calls nested inside it run serially.
 
-    The caller takes items too, so that keeping each item short keeps Ctrl-C prompt.
+    However it ends, no other thread is still at work on it. After Ctrl-C each thread stops at its next item, at
+    the next item of a nested call, or at `stop_if_cancelled`, so keep the stretches between those short.
     """
-    count = min(thread_count(), len(items))
-    if count <= 1:
-        return [work(item) for item in items]
-    results: dict[int, Result] = {}
-    waiting = list(reversed(range(len(items))))
-
-    def drain() -> None:
-        _allowed.set(1)
-        try:
-            while True:
-                try:
-                    position = waiting.pop()
-                except IndexError:
-                    return
-                results[position] = work(items[position])
-        finally:
-            waiting.clear()
-
-    helpers = [_pool().submit(copy_context().run, drain) for _ in range(count - 1)]
-    copy_context().run(drain)
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
-    return [results[position] for position in range(len(items))]
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  (SciPy brings a BLAS of its own, which must be loaded to be found)
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-class _SerialBlas:
-    """Holds BLAS to one thread while our own threads call it. Counted, because the limit is process-wide."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(_blas().limit(limits=1))
-            self._users += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.close()
-
-
-serial_blas = _SerialBlas()
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-    os.register_at_fork(after_in_child=serial_blas.reset)
+    n_threads = min(thread_count(), len(items))
+    if n_threads <= 1:
+        return serial_map(work, items)
+    return _SharedMap(work, items, n_helpers=n_threads - 1).run()

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nearfit.runtime.arrays import Array, round_up, spans, unshared
-from nearfit.runtime.threads import serial_blas, thread_count, thread_map
+from nearfit.runtime.threads import serial_blas, stop_if_cancelled, thread_count, thread_map
 from nearfit.search.best import finish, in_batches, new_best
 from nearfit.search.dense.direct import scan
 from nearfit.search.dense.gaps import GapScreen
@@ -215,6 +215,7 @@ class DenseIndex(Index):
         parts = spans(rows.stop - rows.start, round_up(max(int(rows_per_call), 1024), TILE))
         # Out of order, so that sorted rows do not each beat the last.
         for turn in np.argsort(np.arange(len(parts)) * 0.618034 % 1):
+            stop_if_cancelled()
             sift(slice(rows.start + parts[turn].start, rows.start + parts[turn].stop))
             seen += parts[turn].stop - parts[turn].start
             if recentred or search.confirmed[0] <= n_slots * (8 * search.best.k + 200 + _TOO_MANY_SURVIVORS * seen):

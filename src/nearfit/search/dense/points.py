@@ -23,14 +23,18 @@ _NO_NORMS = np.empty(0)
 _BLOCK_CELLS = 1 << 21
 
 
-class Points(NamedTuple):
-    """Where rows lie in memory. Their type is a value here, so that one compiled kernel reads them all."""
-
+class _PointsFields(NamedTuple):
     address: int
     row_bytes: int
     item_bytes: int  # 8, 4 and 2 are floats; 1 is uint8
     width: int
     inverse_norms: Array  # for cosine distance; otherwise empty
+
+
+class Points(_PointsFields):
+    """Where rows lie in memory. Their type is a value here, so that one compiled kernel reads them all."""
+
+    owner: Array  # Kernels do not see this. It keeps the memory at `address` alive.
 
 
 def readable(X: Array) -> Array:
@@ -222,8 +226,10 @@ def row_buffer(width: int) -> Array:
     return unshared(round_up(width, LANES), 0, np.float64)
 
 
-def _in_place(X: Array) -> Points:
-    return Points(X.ctypes.data, X.strides[0], X.itemsize, X.shape[1], _NO_NORMS)
+def _in_place(X: Array, inverse_norms: Array = _NO_NORMS) -> Points:
+    points = Points(X.ctypes.data, X.strides[0], X.itemsize, X.shape[1], inverse_norms)
+    points.owner = X
+    return points
 
 
 def require_finite(X: Array) -> None:
@@ -244,13 +250,13 @@ def require_finite(X: Array) -> None:
 
 
 def points_of(X: Array, kind: int) -> Points:
-    """Describe a `readable` array, which the caller must keep alive."""
+    """Describe a `readable` array."""
     points = _in_place(X)
     if kind != COSINE:
         return points
     lengths, origin = np.empty(len(X)), row_buffer(X.shape[1])
     thread_map(lambda block: _measure_lengths(points, block.start, block.stop, origin, lengths), row_blocks(X))
-    return points._replace(inverse_norms=invert_lengths(lengths))
+    return _in_place(X, invert_lengths(lengths))
 
 
 def invert_lengths(lengths: Array) -> Array:
