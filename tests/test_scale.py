@@ -73,6 +73,23 @@ def test_ill_conditioned_coefficients_from_a_data_frame(scheduler):
     assert len(sharded.predict(dd.from_pandas(table, npartitions=3)).compute()) == 700
 
 
+@pytest.mark.parametrize("name", ["Ridge", "KNeighborsRegressor"])
+def test_partitions_that_dask_fuses(scheduler, name, folder):
+    table = pd.DataFrame(RNG.normal(size=(700, 12))).add_prefix("x").assign(y=NUMBERS)
+    table.loc[::9, "x1"] = np.nan
+    dd.from_pandas(table, npartitions=10).to_parquet(folder / "parts")
+    parts = dd.read_parquet(folder / "parts")
+    lazy, rows = (frame[["x0", "x1"]].fillna(0) for frame in (parts, table))
+    assert len(lazy.to_delayed()) < lazy.npartitions
+    local = getattr(nearfit, name)().fit(rows, NUMBERS)
+    for model in (local, getattr(nearfit, name)().fit(lazy, parts["y"])):
+        assert_allclose(model.predict(lazy).compute(), local.predict(rows))
+        assert model.score(lazy, parts["y"]) == pytest.approx(local.score(rows, NUMBERS))
+    some = parts[parts["x2"] > 2][["x0", "x1"]].fillna(0).to_dask_array()  # of unknown, and some empty, chunks
+    with pytest.warns(UserWarning, match="feature names"):
+        assert_allclose(local.predict(some).compute(), local.predict(rows[table["x2"] > 2]))
+
+
 def test_the_command_line_on_a_cluster(client, folder):
     table = pd.DataFrame(X).add_prefix("x").assign(y=LABELS)
     dd.from_pandas(table, npartitions=3).to_parquet(folder / "parts")
