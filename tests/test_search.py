@@ -18,6 +18,8 @@ from nearfit.search.dense import points
 from nearfit.search.dense.index import DenseIndex
 from nearfit.search.dense.processor import available_screens
 from nearfit.search.distinct import DistinctIndex
+from nearfit.search.metrics import Metric
+from nearfit.search.registry import DEFINITIONS, METRICS
 from nearfit.search.sparse import SparseIndex
 
 import naive
@@ -265,6 +267,32 @@ def test_graphs_and_radius_match_scikit_learn():
         for queries in (None, X[:7] + 0.1):
             found, expected = (getattr(model, method)(queries, mode="distance") for model in (ours, theirs))
             assert_allclose(found.toarray(), expected.toarray())
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_rows_that_share_no_column_are_infinitely_far(dtype):
+    X, query = np.array([[1, np.nan], [4, 8]], dtype), np.array([[np.nan, 7]], dtype)
+    model = NearestNeighbors(2, metric="nan_euclidean").fit(X)
+    distances, rows = model.kneighbors(query)
+    assert_allclose(distances, [[np.sqrt(2), np.inf]])
+    assert_array_equal(rows, Peer(n_neighbors=2, metric="nan_euclidean").fit(X).kneighbors(query)[1])
+    for radius in (2, np.finfo(float).max, np.inf):
+        assert model.radius_neighbors(query, radius)[1][0].tolist() == [1]
+
+
+@given(st.integers(0, 10**6), st.sampled_from(["euclidean", "manhattan"]))
+def test_within_finds_every_row_up_to_each_radius(seed, metric):
+    rng = np.random.default_rng(seed)
+    X, radii = rng.integers(6, size=(rng.integers(4, 400), 2)), rng.integers(8, size=4)
+    distances, rows = Metric.parse(metric).index(X).within(X[:4], radii, own=np.arange(4))
+    for query, line in enumerate(naive.distances(X[:4], X, metric)):
+        expected = [row for row in np.argsort(line, kind="stable") if line[row] <= radii[query] and row != query]
+        assert_array_equal(rows[query], expected)
+        assert_array_equal(distances[query], line[expected])
+
+
+def test_no_two_metrics_share_a_name():
+    assert len(METRICS) == sum(1 + len(definition.aliases) for definition in DEFINITIONS)
 
 
 @pytest.mark.parametrize(

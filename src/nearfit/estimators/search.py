@@ -12,7 +12,7 @@ from nearfit.estimators.base import Estimator, fitting, keep_arguments
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.shards import Shards
 from nearfit.runtime.threads import using_threads
-from nearfit.search.index import Index, count_rows, within_radius
+from nearfit.search.index import Index, count_rows
 from nearfit.search.metrics import Metric
 
 SEARCH_CONSTRAINTS: dict[str, Any] = {
@@ -200,7 +200,7 @@ class NearestNeighbors(SearchEstimator):
             queries = self._X if X is None else self._rows(X, self._metric, reset=False)
             own = np.arange(self.n_samples_fit_) if X is None else None
             radius = self.radius if radius is None else radius
-            distances, rows = within_radius(self._index, queries, radius, own, by_distance=sort_results)
+            distances, rows = self._index.within(queries, radius, own, by_distance=sort_results)
         return (distances, rows) if return_distance else rows
 
     def radius_neighbors_graph(

@@ -107,6 +107,11 @@ def whitening(X: Array, V: Any = None, VI: Any = None) -> Transform:
     return whiten
 
 
+def unchanged(X: Any) -> Any:
+    """The rows as they are."""
+    return X
+
+
 def centre_rows(X: Array) -> Array:
     shifted = np.ascontiguousarray(_floats(X) - _floats(X[:, :1]))
     centred: Array = shifted - shifted.mean(axis=1, keepdims=True)

@@ -1,6 +1,6 @@
-"""What each metric's name means, and the one place that chooses an index for it."""
+"""A user's choice of distance, checked against the registry. It prepares rows and makes their index."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
@@ -8,188 +8,136 @@ from typing import Any
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array
+from nearfit.runtime.arrays import Array, Ints, UserData
 from nearfit.runtime.shards import Shards
-from nearfit.search import mapped
-from nearfit.search.dense import points
-from nearfit.search.dense.gpu import torch_device
-from nearfit.search.dense.index import DenseIndex
-from nearfit.search.distinct import DistinctIndex, has_many_copies
-from nearfit.search.index import Index
-from nearfit.search.objects.graphs import SubtreeIndex, as_graph, edit_distances, require_named_labels
-from nearfit.search.objects.series import SeriesIndex, as_series
-from nearfit.search.objects.strings import STRING_METRICS, StringIndex, as_string
-from nearfit.search.pairwise import PairwiseIndex, PrecomputedIndex, each_pair, kernel_distances
+from nearfit.search.dense.gpu import Device, torch_device
+from nearfit.search.index import Index, Searchable
+from nearfit.search.objects.graphs import as_graphs
+from nearfit.search.objects.series import as_series
+from nearfit.search.objects.strings import as_string
+from nearfit.search.pairwise import PrecomputedIndex
+from nearfit.search.registry import DEFINITIONS, GPU_LIMITS, METRICS, Definition, Settings
+from nearfit.search.registry import RowKind as RowKind
 from nearfit.search.sharded import ShardedIndex
-from nearfit.search.sparse import SparseIndex
 
-_POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": np.inf}
-_ALIASES = {
-    "l2": "euclidean",
-    "l1": "manhattan",
-    "cityblock": "manhattan",
-    "infinity": "chebyshev",
-    "p": "minkowski",
-    "great_circle": "haversine",
-    "damerau_levenshtein": "damerau",
-    "normalised_levenshtein": "normalized_levenshtein",
-}
-_THROUGH_SCIPY = (
-    "braycurtis", "canberra", "dice", "jaccard", "matching", "nan_euclidean", "rogerstanimoto", "russellrao",
-    "sokalmichener", "sokalsneath", "yule",
-)  # fmt: skip
-_GRAPH_LABELS = ("node_label", "edge_label")
-# Every name, with the metric_params that it takes.
-METRICS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys([*_POWERS, "minkowski"], ("w",)),
-    **dict.fromkeys(["cosine", "hamming", "sqeuclidean", "correlation", "haversine", "precomputed"], ()),
-    **dict.fromkeys([*_THROUGH_SCIPY, *STRING_METRICS], ()),
-    "seuclidean": ("V",),
-    "mahalanobis": ("V", "VI"),
-    "pyfunc": ("func",),
-    "kernel": ("kernel",),
-    "dtw": ("window",),
-    "wl": ("iterations", *_GRAPH_LABELS),
-    "graph_edit": _GRAPH_LABELS,
-}
+_BY_POWER = {definition.power: definition for definition in DEFINITIONS if definition.power is not None}
 
 
-def _vector_index(X: Any, kind: int, p: float = 2.0, device: Any = None) -> Index:
-    if device is not None and (kind > points.COSINE or hasattr(X, "toarray")):
-        raise ValueError("A GPU searches only dense rows by Euclidean or cosine distance. Use device='cpu'.")
-    if hasattr(X, "toarray"):
-        return SparseIndex(X, kind, p)
-    build = partial(DenseIndex, kind=kind, p=p, device=device)
-    index = build(X)
-    return DistinctIndex(index, build) if not isinstance(X, np.memmap) and has_many_copies(index.data) else index
-
-
-def _library_distances(name: str, queries: Any, rows: Any) -> Array:
-    from scipy.spatial.distance import cdist
-    from sklearn.metrics.pairwise import nan_euclidean_distances
-
-    if hasattr(rows, "toarray") or hasattr(queries, "toarray"):
-        raise ValueError(f"Metric '{name}' is not valid for sparse input.")
-    if name == "nan_euclidean":
-        # Rows with no column in common are as far apart as can be.
-        return np.nan_to_num(nan_euclidean_distances(queries, rows), nan=np.finfo(np.float64).max)  # type: ignore[no-any-return]
-    points.require_finite(queries)
-    if name not in ("braycurtis", "canberra"):
-        queries, rows = queries != 0, rows != 0
-    distances = cdist(queries, rows, {"matching": "hamming", "sokalmichener": "rogerstanimoto"}.get(name, name))
-    # Two all-zero rows give 0/0, and are identical.
-    return np.nan_to_num(distances, nan=0.0, posinf=np.inf)  # type: ignore[no-any-return]
-
-
-def _one_pair(metric: Any, a: Any, b: Any) -> Any:
+def _one_pair(metric: UserData, a: Array, b: Array) -> float:
     """Through one of scikit-learn's `DistanceMetric` objects."""
-    return metric.pairwise([a], [b])[0, 0]
+    return float(metric.pairwise([a], [b])[0, 0])
+
+
+def _look_up(metric: object) -> Definition:
+    name = str(metric).lower().replace("-", "_")
+    if name in METRICS:
+        return METRICS[name]
+    names = sorted(definition.name for definition in DEFINITIONS)
+    close = get_close_matches(name, names, 1)
+    hint = f"Did you mean '{close[0]}'?" if close else f"The metrics are: {', '.join(names)}."
+    raise ValueError(f"Unknown metric {metric!r}. {hint}")
+
+
+def _check_params(definition: Definition, params: dict[str, Any]) -> None:
+    name = definition.name
+    unknown = sorted(params.keys() - set(definition.parameters))
+    if unknown:
+        raise ValueError(f"Metric '{name}' takes no {unknown[0]!r} in metric_params; it takes {definition.parameters}.")
+    if definition.row_kind is RowKind.ANYTHING:
+        key = definition.parameters[0]
+        if not callable(params.get(key)):
+            raise ValueError(f"Metric '{name}' needs a function of two rows in metric_params[{key!r}].")
 
 
 @dataclass(frozen=True)
 class Metric:
-    """A checked choice of distance. A callable has the name "pyfunc"."""
+    """A checked choice of distance.
+
+    Attributes
+    ----------
+    name : str
+        Its name in the registry. A callable has the name "pyfunc".
+    p : float
+        The Minkowski power, or 2 for a metric that has none.
+    params : dict
+        Its `metric_params`.
+    device : torch.device or None
+        Where rows are screened. None is the processor's own screens.
+    """
 
     name: str
     p: float = 2.0
     params: dict[str, Any] = field(default_factory=dict)
-    device: Any = None
+    device: Device | None = None
 
     @classmethod
     def parse(
-        cls, metric: Any, p: float | None = 2, params: dict[str, Any] | None = None, device: Any = None
+        cls, metric: UserData, p: float | None = 2, params: dict[str, Any] | None = None, device: UserData = None
     ) -> "Metric":
+        """Check an estimator's `metric`, `p`, `metric_params` and `device`."""
         params = dict(params or {})
-        if callable(metric) or hasattr(metric, "pairwise"):
-            function = partial(metric, **params) if callable(metric) else partial(_one_pair, metric)
-            metric, params = "pyfunc", {"func": function}
-        name = str(metric).lower().replace("-", "_")
-        name, p = _ALIASES.get(name, name), params.pop("p", p)
-        if name not in METRICS:
-            close = get_close_matches(name, METRICS, 1)
-            hint = f"Did you mean '{close[0]}'?" if close else f"The metrics are: {', '.join(sorted(METRICS))}."
-            raise ValueError(f"Unknown metric {metric!r}. {hint}")
-        if unknown := sorted(params.keys() - set(METRICS[name])):
-            raise ValueError(f"Metric '{name}' takes no {unknown[0]!r} in metric_params; it takes {METRICS[name]}.")
-        if name in ("pyfunc", "kernel") and not callable(params.get(METRICS[name][0])):
-            raise ValueError(f"Metric '{name}' needs a function of two rows in metric_params[{METRICS[name][0]!r}].")
-        if name == "minkowski":
-            if p is None or not p > 0:
-                raise ValueError(f"Minkowski distance needs p > 0, not {p!r}.")
-            name = next((plain for plain, power in _POWERS.items() if power == p), name)
-        return cls(name, _POWERS.get(name, float(p if p and name == "minkowski" else 2)), params, torch_device(device))
+        if callable(metric):
+            return cls.parse("pyfunc", params={"func": partial(metric, **params)}, device=device)
+        if hasattr(metric, "pairwise"):
+            return cls.parse("pyfunc", params={"func": partial(_one_pair, metric)}, device=device)
+        definition = _look_up(metric)
+        p = params.pop("p", p)
+        _check_params(definition, params)
+        if not definition.takes_p:
+            return cls(definition.name, definition.power or 2.0, params, torch_device(device))
+        if p is None or not p > 0:
+            raise ValueError(f"Minkowski distance needs p > 0, not {p!r}.")
+        definition = _BY_POWER.get(p, definition)
+        return cls(definition.name, float(p), params, torch_device(device))
+
+    @property
+    def definition(self) -> Definition:
+        """Its entry in the registry."""
+        return METRICS[self.name]
+
+    @property
+    def row_kind(self) -> RowKind:
+        """What one row is."""
+        return self.definition.row_kind
 
     @property
     def compares_objects(self) -> bool:
-        return self.name in (*STRING_METRICS, "dtw", "wl", "graph_edit")
+        """Whether rows are strings, series or graphs."""
+        return self.row_kind in (RowKind.STRING, RowKind.SERIES, RowKind.GRAPH)
 
     @property
     def is_callable(self) -> bool:
-        return self.name in ("pyfunc", "kernel")
+        """Whether distances come from the user's own function, which may take numbers or objects."""
+        return self.row_kind is RowKind.ANYTHING
 
-    def objects(self, items: Any) -> Array:
-        """Strings, series, graphs or anything else, checked and held in a one-dimensional array."""
-        convert: Callable[[Any, int], Any] = lambda item, row: item  # noqa: E731
-        if self.name in STRING_METRICS or self.name == "dtw":
-            convert = as_series if self.name == "dtw" else as_string
-        elif not self.is_callable:
-            convert = partial(as_graph, **{key: self.params[key] for key in _GRAPH_LABELS if key in self.params})
-        objects = np.fromiter((convert(item, row) for row, item in enumerate(items)), object)
-        if self.name in ("wl", "graph_edit"):
-            require_named_labels(objects, self.params)
-        return objects
+    @property
+    def is_precomputed(self) -> bool:
+        """Whether a row holds its distances to the training rows."""
+        return self.row_kind is RowKind.DISTANCES
 
-    def index(self, X: Any, rows: Array | None = None) -> Index:
+    def objects(self, items: Iterable[UserData]) -> Array:
+        """Strings, series, graphs or anything else, checked and held in an object array of shape (n_rows,)."""
+        match self.row_kind:
+            case RowKind.STRING:
+                items = (as_string(item, row) for row, item in enumerate(items))
+            case RowKind.SERIES:
+                items = (as_series(item, row) for row, item in enumerate(items))
+            case RowKind.GRAPH:
+                items = as_graphs(items, self.params)
+        return np.fromiter(items, object)
+
+    def index(self, X: Searchable, rows: Ints | None = None) -> Index:
         """An index over X, or over some of its rows."""
-        name, params = self.name, self.params
-        is_vector_metric = not (self.compares_objects or self.is_callable or name in (*_THROUGH_SCIPY, "precomputed"))
-        if self.device is not None and not is_vector_metric:
-            raise ValueError(f"A GPU cannot search by '{name}'. Use device='cpu'.")
-        if name == "precomputed":
-            return PrecomputedIndex(X, rows)
-        X = X if rows is None else X[rows]
+        if self.device is not None and not self.definition.runs_on_gpu:
+            raise ValueError(GPU_LIMITS)
+        if rows is not None:
+            if self.is_precomputed:  # The other training rows are left out of every query's columns too.
+                return PrecomputedIndex(X, rows)
+            X = X[rows]
         if isinstance(X, Shards):
-            if name in ("seuclidean", "mahalanobis") and not params:
-                raise ValueError(f"On Dask input, '{name}' needs its V in metric_params; shards cannot each learn one.")
+            if self.definition.learns_from_rows and not self.params:
+                raise ValueError(
+                    f"On Dask input, '{self.name}' needs its V in metric_params; shards cannot each learn one."
+                )
             return ShardedIndex(X, self.index)
-        if name in STRING_METRICS:
-            return DistinctIndex(StringIndex(X, name), partial(StringIndex, name=name))
-        if name == "dtw":
-            return SeriesIndex(X, params.get("window"))
-        if name == "wl":
-            return SubtreeIndex(X, params.get("iterations", 3))
-        if name == "graph_edit":
-            return PairwiseIndex(X, edit_distances, threaded=False)
-        if self.is_callable:
-            block = (
-                partial(each_pair, params["func"]) if name == "pyfunc" else partial(kernel_distances, params["kernel"])
-            )
-            return PairwiseIndex(X, block, threaded=False)
-        if name in _THROUGH_SCIPY:
-            _library_distances(name, X, X[:1])
-            return PairwiseIndex(X, partial(_library_distances, name), threaded=True)
-        return self._vectors(X)
-
-    def _vectors(self, X: Any) -> Index:
-        kinds = {
-            "cosine": points.COSINE,
-            "correlation": points.COSINE,
-            "manhattan": points.MANHATTAN,
-            "chebyshev": points.CHEBYSHEV,
-            "minkowski": points.MINKOWSKI,
-            "hamming": points.HAMMING,
-        }
-        build = partial(_vector_index, kind=kinds.get(self.name, points.EUCLIDEAN), p=self.p, device=self.device)
-        match self.name:
-            case "sqeuclidean":
-                return mapped.MappedIndex(X, build, lambda rows: rows, np.square)
-            case "correlation":
-                return mapped.MappedIndex(X, build, mapped.centre_rows)
-            case "haversine":
-                return mapped.MappedIndex(X, build, mapped.onto_sphere, mapped.arc_of_chord)
-            case "seuclidean":
-                return mapped.MappedIndex(X, build, mapped.standardising(X, **self.params))
-            case "mahalanobis":
-                return mapped.MappedIndex(X, build, mapped.whitening(X, **self.params))
-        w = self.params.get("w")
-        return build(X) if w is None else mapped.MappedIndex(X, build, mapped.weighting(X, w, self.p))
+        return self.definition.build(X, Settings(self.p, self.params, self.device))

@@ -1,6 +1,6 @@
 """One more Euclidean screen: half-precision products on a PyTorch device, with the bound of `products`."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from nearfit.search.dense.points import Points
 from nearfit.search.dense.products import SLACK, Sift
 from nearfit.search.dense.shortlist import Search, admit, query_ceiling, tighten
 from nearfit.search.dense.space import CLIP, ROUNDING, Space, place_rows
+
+# PyTorch is optional, so its classes cannot be named here.
+Device: TypeAlias = Any
 
 _BLOCK_CELLS = 1 << 25
 

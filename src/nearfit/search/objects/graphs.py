@@ -64,7 +64,15 @@ def as_graph(item: Any, row: int, node_label: str = "label", edge_label: str = "
     return Graph(tuple(map(_label, nodes)), tuple((u, v, label) for (u, v), label in labelled.items()))
 
 
-def require_named_labels(graphs: Array, params: Mapping[str, Any]) -> None:
+def as_graphs(items: Any, params: Mapping[str, Any]) -> list[Graph]:
+    """Checked graphs, labelled by the attributes that `metric_params` names."""
+    names = {key: params[key] for key in ("node_label", "edge_label") if key in params}
+    graphs = [as_graph(item, row, **names) for row, item in enumerate(items)]
+    _require_named_labels(graphs, params)
+    return graphs
+
+
+def _require_named_labels(graphs: list[Graph], params: Mapping[str, Any]) -> None:
     """An attribute that was named but that nothing has is misspelt."""
     for part in ("node", "edge"):
         if (name := params.get(f"{part}_label")) is not None:
