@@ -104,8 +104,9 @@ def files():
 
 def encoding():
     import torch
+    from transformers import AutoModel, AutoTokenizer
 
-    from nearfit.encoding import pretrained
+    from nearfit.encoding.checkpoint import RECOMMENDED
     from nearfit.runtime.image_files import find_images
 
     header("encoder", "nearfit, s", "bare model, s", "share of its speed")
@@ -115,17 +116,18 @@ def encoding():
             encoder.fit_transform(items)
 
     def compare(kind, encoder, items, batches):
-        model = pretrained.network(pretrained.RECOMMENDED[kind], kind)._model
+        model = AutoModel.from_pretrained(RECOMMENDED[kind])
         with torch.inference_mode():
             model(**batches[0])
             bare = timed(lambda: [model(**batch).last_hidden_state.shape for batch in batches], 10)[0]
+        uncached(encoder, items[:1])
         ours = timed(lambda: uncached(encoder, items), 10)[0]
-        row(f"{pretrained.RECOMMENDED[kind]}, {len(items):,} {kind}s", ours, bare, f"{bare / ours:.0%}")
+        row(f"{RECOMMENDED[kind]}, {len(items):,} {kind}s", ours, bare, f"{bare / ours:.0%}")
 
     if wanted("text", path := DATA / "objects" / "banking77.csv"):
         texts, prepare = (
             pl.read_csv(path)["text"].unique().sample(2048, seed=0).to_list(),
-            pretrained.network(pretrained.RECOMMENDED["text"], "text").prepare,
+            AutoTokenizer.from_pretrained(RECOMMENDED["text"]),
         )
         ordered = sorted(texts, key=len)
         compare(

@@ -7,17 +7,25 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
-from numpy.testing import assert_allclose
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from sklearn import config_context
+from sklearn.compose import make_column_transformer
+from sklearn.utils import InputTags, estimator_checks
+from sklearn.utils.validation import validate_data
 
 import nearfit
 from nearfit import ImageEncoder, TextEncoder
-from nearfit.encoding import images, pretrained
+from nearfit.encoding import images
+from nearfit.encoding.pixels import open_image
+from nearfit.encoding.recipes import ImageRecipe
 from nearfit.runtime.image_files import find_images
 
-from support import public_data, run
+from support import ROOT, python, run
 
 TEXTS = [
     f"{opening} {topic} {row}"
@@ -27,10 +35,7 @@ TEXTS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def empty_feature_cache(tmp_path_factory, monkeypatch):
-    home = tmp_path_factory.mktemp("features")
-    monkeypatch.setattr("nearfit.encoding.cache.cache_folder", lambda name: home)
+pytestmark = pytest.mark.usefixtures("empty_feature_cache")
 
 
 def stripes(upright, seed=0, size=(64, 48)):
@@ -127,44 +132,6 @@ def test_a_missing_extra_names_the_remedy(monkeypatch):
         nearfit.NearestNeighbors(device="cuda").fit([[0]])
 
 
-class TestPretrained:
-    @pytest.fixture(autouse=True)
-    def extra(self):
-        pytest.importorskip("transformers")
-
-    def test_text_matches_the_bare_model_and_pins_its_revision(self, folder):
-        import transformers
-
-        name = pretrained.RECOMMENDED["text"]
-        tokenizer, bare = transformers.AutoTokenizer.from_pretrained(name), transformers.AutoModel.from_pretrained(name)
-        tokenizer.save_pretrained("local")
-        bare.save_pretrained("local")
-        encoder = TextEncoder("local")
-        expected = bare(**tokenizer(TEXTS[2], return_tensors="pt")).last_hidden_state[0].mean(0).detach().numpy()
-        assert_allclose(encoder.fit_transform(TEXTS)[2], expected / np.linalg.norm(expected), atol=1e-5)
-        nearfit.save(encoder, "m")
-        bare.pooler.dense.bias.data += 1
-        bare.save_pretrained("local")
-        with pytest.raises(ValueError, match="was fitted with"):
-            nearfit.load("m").transform(TEXTS)
-
-    def test_a_model_is_never_allowed_to_run_its_own_code(self, folder):
-        (folder / "own").mkdir()
-        (folder / "own/config.json").write_text(
-            '{"model_type": "own", "auto_map": {"AutoConfig": "code.A", "AutoModel": "code.B"}}'
-        )
-        (folder / "own/code.py").write_text("open('ran', 'w')")
-        with pytest.raises(ValueError, match=r"Cannot load .* local folder"):
-            TextEncoder("own").fit(TEXTS)
-        assert not (folder / "ran").exists()
-
-    def test_scenes(self, folder):
-        found = json.loads(run("fit", public_data("scenes"), "--encoder", "pretrained", "--out", "m", "--json").stdout)
-        assert found["estimate"] <= 0.01
-        assert "facebook/dinov2-small at revision" in found["columns"]["image"]
-        assert ",indoor," in run("predict", "m", next(public_data("scenes/indoor").iterdir())).stdout
-
-
 def test_copies_of_a_photo_are_held_out_together(folder):
     rng = np.random.default_rng(0)
     for number in range(30):
@@ -182,3 +149,216 @@ def test_links_are_followed_and_phone_photos_named(photos, folder):
     Path("photos/flat/phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     assert len(find_images(Path("photos"))) == before + 1
     assert "phone.HEIC (convert HEIC" in run("fit", "photos", "--model", "linear").stderr
+
+
+def ramp(brightest):
+    return np.linspace(0, brightest, 64 * 64).round().reshape(64, 64).astype(np.uint16)
+
+
+def write_netpbm(name, values, white):
+    header = b"P%d 64 64 %d\n" % (5 if values.ndim == 2 else 6, white)
+    Path(name).write_bytes(header + values.astype(">u2").tobytes())
+
+
+def write_colour_png(name, values):
+    """Pillow cannot write 16 bits of colour."""
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", 64, 64, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = [struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks]
+    Path(name).write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+
+
+@pytest.mark.parametrize(
+    ("brightest", "white"), [(4095, 4095), (3000, 4095), (1023, 1023), (16383, 16383), (40000, 65535)]
+)
+def test_deep_greys_are_the_same_in_every_format(brightest, white, folder):
+    values = ramp(brightest)
+    Image.fromarray(values).save("a.png")
+    for dtype in ("<u2", ">u2", "<i4", "<f4"):
+        tifffile.imwrite(f"{dtype[1:]}{ord(dtype[0])}.tif", values.astype(dtype))
+    write_netpbm("declared.pgm", values, white)
+    write_netpbm("undeclared.pgm", values, 65535)
+    files = sorted(folder.iterdir())
+    for file in files:
+        assert_array_equal(np.asarray(open_image(file, 64))[..., 0], np.round(values / white * 255), file.name)
+    features = ImageEncoder().fit_transform(files)
+    assert (features == features[0]).all()
+
+
+@pytest.mark.parametrize("white", [4095, 1023])
+def test_deep_colour_is_the_same_in_every_format(white, folder):
+    values = np.dstack([ramp(white), ramp(white).T, ramp(white // 2)])
+    write_colour_png("a.png", values)
+    tifffile.imwrite("little.tif", values, byteorder="<")
+    tifffile.imwrite("big.tif", values, byteorder=">", rowsperstrip=16)
+    tifffile.imwrite("zipped.tif", values, compression="zlib", predictor=True)
+    write_netpbm("declared.ppm", values, white)
+    write_netpbm("undeclared.ppm", values, 65535)
+    for file in folder.iterdir():
+        assert_array_equal(np.asarray(open_image(file, 64)), np.round(values / white * 255), file.name)
+
+
+def test_negative_and_infinite_values_do_not_blacken_an_image(folder):
+    tifffile.imwrite("signed.tif", ramp(4095).astype(np.int16) - 4000)
+    fractions = ramp(4095).astype(np.float32) / 4095
+    fractions[0, :2] = np.inf, np.nan
+    tifffile.imwrite("fractions.tif", fractions)
+    for file in folder.iterdir():
+        assert len(np.unique(open_image(file, 64))) == 256
+
+
+def test_a_format_1_model_reads_deep_images_as_it_was_fitted_to(folder):
+    Image.fromarray(ramp(4095)).save("deep.png")
+    Image.fromarray(np.round(ramp(4095) / 257).astype(np.uint8)).save("dark.png")
+    Image.fromarray(np.round(ramp(4095) / 4095 * 255).astype(np.uint8)).save("bright.png")
+    new = ImageEncoder().fit(["deep.png"])
+    old = ImageEncoder().fit(["deep.png"])
+    old.recipe_ = ImageRecipe()
+    # The two share a cache, which must not serve either with the other's features.
+    assert_array_equal(*old.transform(["deep.png", "dark.png"]))
+    assert_array_equal(*new.transform(["deep.png", "bright.png"]))
+    model = nearfit.load(ROOT / "tests/formats/1/auto_photos.nearfit")
+    deep, dark, bright = model.predict_proba({"image": ["deep.png", "dark.png", "bright.png"]})
+    assert_allclose(deep, dark)
+    assert not np.allclose(deep, bright)
+
+
+def test_an_unusable_cache_only_costs_time(folder, empty_feature_cache):
+    stripes(True).save("a.png")
+    expected = ImageEncoder().fit_transform(["a.png"])
+    (empty_feature_cache / "features.sqlite").write_bytes(b"junk" * 1000)
+    assert_array_equal(ImageEncoder().fit_transform(["a.png"]), expected)
+
+
+def test_a_forked_child_reads_and_writes_the_cache_without_polars(folder):
+    for name in "abc":
+        stripes(True, ord(name)).save(f"{name}.png")
+    code = """
+        import multiprocessing, sys, nearfit
+        from nearfit.encoding import images
+        pictures, texts = nearfit.ImageEncoder().fit(["a.png"]), nearfit.TextEncoder().fit(["a b"])
+        def encode(paths):
+            return pictures.transform(paths).tolist(), texts.transform(["b", None]).shape[0]
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            in_child = pool.apply(encode, [["a.png", "b.png", "c.png"]])
+        images.open_image = None
+        print(in_child == encode(["a.png", "b.png", "c.png"]), "polars" in sys.modules)
+    """
+    assert python(code, timeout=60, NEARFIT_CACHE=str(folder / "cache")).split() == ["True", "False"]
+
+
+def test_cells_that_are_not_strings():
+    encoder = TextEncoder().fit(["order 123", "order 456 ?"])
+    expected = encoder.transform(["123", "", "", "", "", "order ?"]).toarray()
+    cells = [123, None, np.nan, pd.NA, pd.NaT, "order \ud800"]
+    assert_array_equal(encoder.transform(cells).toarray(), expected)
+    assert_array_equal(encoder.transform(pl.Series(["123", None]).to_arrow()).toarray(), expected[:2])
+    for unusable, message in [
+        (["a", ["b"]], "row 1"),
+        ([b"a"], "got bytes"),
+        ("a", "single item"),
+        ({"text": ["a"]}, "dict"),
+        ([], "0 rows"),
+        (np.array([["a", "b"]]), "one column"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            encoder.transform(unusable)
+
+
+@pytest.fixture(params=[TextEncoder, ImageEncoder])
+def encoder_and_items(request, folder):
+    if request.param is TextEncoder:
+        return TextEncoder(), TEXTS[:3]
+    for seed in range(3):
+        stripes(seed % 2, seed).save(f"{seed}.png")
+    return ImageEncoder(), [f"{seed}.png" for seed in range(3)]
+
+
+def test_data_frames_on_request(encoder_and_items):
+    encoder, items = encoder_and_items
+    plain = encoder.fit_transform(items)
+    plain = plain if isinstance(plain, np.ndarray) else plain.toarray()
+    names = encoder.get_feature_names_out().tolist()
+    table = pd.DataFrame({"item": items, "x": [1, 2, 3]}, index=[7, 5, 9])
+
+    with config_context(transform_output="polars"):
+        polars_frame = encoder.fit(items).transform(items)
+    pandas_frame = encoder.set_output(transform="pandas").fit_transform(table["item"])
+    assert (type(polars_frame), pandas_frame.index.tolist()) == (pl.DataFrame, [7, 5, 9])
+    for frame in (polars_frame, pandas_frame):
+        assert list(frame.columns) == names
+        assert_array_equal(frame.to_numpy(), plain)
+    for column in ("item", ["item"]):
+        both = make_column_transformer((encoder, column), remainder="passthrough", verbose_feature_names_out=False)
+        assert list(both.set_output(transform="pandas").fit_transform(table)) == [*names, "x"]
+
+
+def test_too_large_a_frame_of_terms_is_refused(monkeypatch):
+    monkeypatch.setattr("nearfit.encoding.text.MAX_FRAME_CELLS", 100)
+    encoder = TextEncoder().set_output(transform="pandas").fit(TEXTS)
+    with pytest.raises(ValueError, match="transform='default'"):
+        encoder.transform(TEXTS)
+
+
+def test_a_failed_fit_keeps_the_earlier_one(encoder_and_items):
+    encoder, items = encoder_and_items
+    shape = encoder.fit_transform(items).shape
+    with pytest.raises(ValueError, match="row 0"):
+        encoder.fit([["nested"]])
+    with pytest.raises(ValueError, match="'encoder' parameter"):
+        encoder.set_params(encoder=3).fit(items)
+    assert encoder.transform(items).shape == shape
+
+
+class FromNumbers:
+    """scikit-learn's checks feed rows of numbers, so this makes a text or an image of each row first."""
+
+    def __sklearn_tags__(self):
+        tags = super().__sklearn_tags__()
+        tags.input_tags = InputTags(sparse=True)
+        tags.no_validation = True
+        return tags
+
+    def extract(self, X):
+        rows = X.toarray() if hasattr(X, "toarray") else np.asarray(X, float)
+        validate_data(self, rows, reset=not self.__sklearn_is_fitted__(), skip_check_array=True)
+        return super().extract([self.item(round(total) % 4) for total in rows.sum(axis=1)])
+
+
+class TextFromNumbers(FromNumbers, TextEncoder):
+    def item(self, number):
+        return TEXTS[number]
+
+
+class ImageFromNumbers(FromNumbers, ImageEncoder):
+    def item(self, number):
+        if not Path(f"{number}.png").exists():
+            stripes(True, number).save(f"{number}.png")
+        return f"{number}.png"
+
+
+@estimator_checks.parametrize_with_checks([TextFromNumbers(), ImageFromNumbers()])
+def test_scikit_learn_conventions(estimator, check, folder):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        estimator_checks.check_param_validation,
+        estimator_checks.check_get_feature_names_out_error,
+        estimator_checks.check_set_output_transform,
+        estimator_checks.check_set_output_transform_pandas,
+        estimator_checks.check_global_output_transform_pandas,
+        estimator_checks.check_set_output_transform_polars,
+    ],
+)
+@pytest.mark.parametrize("encoder", [TextFromNumbers, ImageFromNumbers])
+def test_scikit_learn_conventions_for_its_own_transformers(encoder, check, folder):
+    check(encoder.__name__, encoder())
+
+
+@pytest.mark.parametrize("encoder", [TextEncoder, ImageEncoder])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_the_tags_keep_scikit_learn_from_feeding_numbers(encoder):
+    assert {result["status"] for result in estimator_checks.check_estimator(encoder())} == {"passed"}

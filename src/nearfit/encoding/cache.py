@@ -2,23 +2,34 @@
 
 import hashlib
 import sqlite3
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array
+from nearfit.runtime.arrays import Floats
 from nearfit.runtime.files import cache_folder
 
 
 class FeatureCache:
-    """A cache that cannot be read or written, for whatever reason, only costs time."""
+    """One encoder's vectors. A cache that cannot be read or written, for whatever reason, only costs time.
 
-    def __init__(self, encoder: str) -> None:
-        self._prefix, self._database = hashlib.sha256(encoder.encode()).digest(), sqlite3.connect(":memory:")
+    Use it in a `with` block for one job: an SQLite connection cannot be shared with a thread or a forked child.
+
+    Parameters
+    ----------
+    identity : str
+        Everything, apart from an item's content, that decides its vector.
+    """
+
+    def __init__(self, identity: str) -> None:
+        self._identity = hashlib.sha256(identity.encode(errors="surrogatepass")).digest()
+        self._database: sqlite3.Connection | None = None
         with suppress(OSError, sqlite3.Error):
-            cache_folder("features").mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._database = sqlite3.connect(cache_folder("features") / "features.sqlite")
+            folder = cache_folder("features")
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._database = sqlite3.connect(folder / "features.sqlite")
             self._database.execute("PRAGMA journal_mode = WAL")
             self._database.execute("PRAGMA synchronous = NORMAL")
             self._database.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, value BLOB)")
@@ -27,18 +38,29 @@ class FeatureCache:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._database.close()
+        if self._database is not None:
+            self._database.close()
 
-    def key(self, content: bytes) -> bytes:
-        return hashlib.sha256(self._prefix + content).digest()
+    def get(self, content: bytes) -> Floats | None:
+        """The vector kept for this content, of shape (n_features,), or None."""
+        if self._database is None:
+            return None
+        try:
+            row = self._database.execute("SELECT value FROM features WHERE key = ?", (self._key(content),)).fetchone()
+        except sqlite3.Error:
+            return None
+        return None if row is None else np.frombuffer(row[0], np.float32)
 
-    def get(self, key: bytes) -> Array | None:
-        with suppress(sqlite3.Error):
-            for (value,) in self._database.execute("SELECT value FROM features WHERE key = ?", (key,)):
-                return np.frombuffer(value, np.float32)
-        return None
-
-    def put(self, keys: list[bytes], features: Array) -> None:
+    def put(self, contents: Sequence[bytes], vectors: Floats) -> None:
+        """Keep a vector for each content. `vectors` is (n_contents, n_features)."""
+        if self._database is None:
+            return
+        rows = [
+            (self._key(content), vector.tobytes())
+            for content, vector in zip(contents, vectors.astype(np.float32), strict=True)
+        ]
         with suppress(sqlite3.Error), self._database:
-            rows = zip(keys, map(np.ndarray.tobytes, features.astype(np.float32)), strict=True)
             self._database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)
+
+    def _key(self, content: bytes) -> bytes:
+        return hashlib.sha256(self._identity + content).digest()

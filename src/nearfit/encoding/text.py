@@ -1,97 +1,189 @@
 """Text to features."""
 
 import unicodedata
-from typing import Any, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
+from sklearn.utils._set_output import _get_output_config
 
-from nearfit.encoding.cache import FeatureCache
-from nearfit.encoding.media import MediaEncoder, items_of
+from nearfit.encoding.checkpoint import Checkpoint
+from nearfit.encoding.media import MediaEncoder, column_items
+from nearfit.encoding.recipes import TextRecipe
+from nearfit.encoding.text_network import TextNetwork, choose_text_recipe, load_text_network
 from nearfit.runtime import progress
-from nearfit.runtime.arrays import Array, spans
+from nearfit.runtime.arrays import Floats, Ints, Matrix, Sparse, UserData, spans
 
-_BUCKETS = 1 << 21
-_TOKENS_PER_BATCH = 2048
-_TEXTS_AT_ONCE = 1 << 16
-
-
-def _hashed(texts: list[str], **options: Any) -> Any:
-    return HashingVectorizer(n_features=_BUCKETS, alternate_sign=False, norm=None, **options).transform(texts)
-
-
-def _term_counts(texts: list[str]) -> Any:
-    """Words, then runs of 2 to 5 characters within words. Each distinct word is cut up only once."""
-    numbers: dict[str, int] = {}
-    words = [[numbers.setdefault(word, len(numbers)) for word in text.lower().split()] for text in texts]
-    columns, starts = (
-        np.fromiter((number for own in words for number in own), np.int64),
-        np.cumsum([0, *map(len, words)]),
-    )
-    uses = sparse.csr_array((np.ones(len(columns)), columns, starts), (len(texts), len(numbers) + 1))
-    pieces = uses @ _hashed([*numbers, ""], analyzer="char_wb", ngram_range=(2, 5))
-    return sparse.hstack([_hashed(texts, ngram_range=(1, 2), token_pattern=r"\w+"), pieces], format="csr")
+# Words and word pairs are hashed into this many columns, and character runs into as many more.
+_N_BUCKETS = 1 << 21
+_TEXTS_COUNTED_AT_ONCE = 1 << 16
+MAX_FRAME_CELLS = 250_000_000
 
 
 class TextEncoder(MediaEncoder):
-    """Texts to unit vectors, for cosine distance. A missing text counts as empty.
+    """Turn texts into unit vectors, for cosine distance or a linear model.
 
-    By default, sparse TF-IDF of words, word pairs and character runs. `encoder` may instead be "pretrained"
-    for all-MiniLM-L6-v2, a hub name or a local folder; those need the `embed` extra.
+    The built-in features are sparse TF-IDF of words, word pairs and runs of 2 to 5 characters, and need no download.
+    A pretrained network follows the pooling, length, prompt and dense layers that it declares for
+    sentence-transformers, and its vectors are cached on disk. A missing text counts as empty, and a number as its
+    digits.
+
+    Parameters
+    ----------
+    encoder : str, path or None, default=None
+        None for the built-in features; "pretrained" for sentence-transformers/all-MiniLM-L6-v2; or the name of a model
+        on the Hugging Face hub, or a local folder. All but None need the ``embed`` extra.
+
+    Attributes
+    ----------
+    encoder_ : str or None
+        The network's hub name or full path. None for the built-in features.
+    revision_ : str or None
+        The hub's commit, or a digest of the folder. `transform` refuses any other.
+    recipe_ : TextRecipe or None
+        The network's pooling, length, prefix and later layers, as they were at fitting.
+    terms_ : ndarray of shape (n_features_out,) or None
+        The hashes of the terms seen in fitting, in the order of the features. None with a network.
+    idf_ : ndarray of shape (n_features_out,) or None
+        Each term's inverse document frequency. None with a network.
+    n_samples_fit_ : int
+        The number of texts seen in fitting.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from nearfit import KNeighborsClassifier, TextEncoder
+    >>> texts = ["my card was declined", "I lost my card", "where is my parcel", "the parcel came late"]
+    >>> model = make_pipeline(TextEncoder(), KNeighborsClassifier(1, metric="cosine"))
+    >>> model.fit(texts, ["bank", "bank", "post", "post"]).predict(["two late parcels"]).tolist()
+    ['post']
     """
 
-    kind, built_in = "text", "TF-IDF of words and character runs"
+    kind: ClassVar[str] = "text"
+    built_in: ClassVar[str] = "TF-IDF of words and character runs"
 
-    def extract(self, X: Any) -> Any:
-        texts = [unicodedata.normalize("NFC", item) if isinstance(item, str) else "" for item in items_of(X)]
-        if not texts:
-            raise ValueError("There are no texts to encode.")
-        if self.encoder is not None:
-            return self._embed(texts)
-        counts = sparse.csr_array(
-            sparse.vstack([_term_counts(texts[some]) for some in spans(len(texts), _TEXTS_AT_ONCE)])
-        )
+    recipe_: TextRecipe | None
+    terms_: Ints | None
+    idf_: Floats | None
+
+    def extract(self, X: UserData) -> Matrix:
+        """The slow step of encoding: a network's vectors, or 1 + log(count) for each hashed term of each text."""
+        texts = [_as_text(item, row) for row, item in enumerate(column_items(X))]
+        network = self._network()
+        if network is not None:
+            return self._embed(texts, network)
+        parts = [_term_counts(texts[span]) for span in spans(len(texts), _TEXTS_COUNTED_AT_ONCE)]
+        counts = sparse.csr_array(sparse.vstack(parts))
         counts.data = 1 + np.log(counts.data)
         return counts
 
-    def _embed(self, texts: list[str]) -> Array:
-        network = self._network()
-        with FeatureCache(f"{self.encoder_} {self.revision_}") as cache:
-            keys = {text: cache.key(text.encode(errors="replace")) for text in texts}
-            features = {text: cache.get(key) for text, key in keys.items()}
-            unknown = [text for text, known in features.items() if known is None]
-            with progress.task("Encoding text", len(unknown)) as advance:
-                for some in spans(len(unknown), _TEXTS_AT_ONCE):
-                    # Longest first and batched by length, so that little is padding.
-                    waiting = sorted(
-                        zip(network.tokens(unknown[some]), unknown[some], strict=True), key=lambda pair: len(pair[0])
-                    )
-                    while waiting:
-                        size = max(1, _TOKENS_PER_BATCH // max(1, len(waiting[-1][0])))
-                        tokens, batch = zip(*waiting[-size:], strict=True)
-                        del waiting[-size:]
-                        embedded = network.embed_tokens(list(tokens))
-                        features.update(zip(batch, embedded, strict=True))
-                        cache.put([keys[text] for text in batch], embedded)
-                        advance(len(batch))
-        return np.array([features[text] for text in texts], np.float32)
-
-    def learn(self, extracted: Any) -> Self:
-        if self.encoder is None:
-            counts = np.bincount(extracted.indices, minlength=1)
-            self.terms_ = np.flatnonzero(counts) if counts.any() else np.zeros(1, np.int64)
-            self.idf_ = 1 + np.log((1 + extracted.shape[0]) / (1 + counts[self.terms_]))
+    def learn(self, extracted: Matrix) -> Self:
+        """Fit on some rows of what `extract` returned: find their terms, and how rare each is."""
+        self.terms_ = None
+        self.idf_ = None
+        if not isinstance(extracted, np.ndarray):
+            n_texts = extracted.shape[0]
+            n_texts_with_term = np.bincount(extracted.indices, minlength=1)
+            # If every text is empty, one column of zeros stands in.
+            self.terms_ = np.flatnonzero(n_texts_with_term) if extracted.nnz else np.zeros(1, np.int64)
+            self.idf_ = 1 + np.log((1 + n_texts) / (1 + n_texts_with_term[self.terms_]))
         return super().learn(extracted)
 
-    def finish(self, extracted: Any) -> Any:
-        if self.encoder is not None:
+    def finish(self, extracted: Matrix) -> Matrix:
+        """The unit vectors, (n_rows, n_features_out), of some rows of what `extract` returned."""
+        if self.terms_ is None:
             return extracted
-        weighted = extracted[:, self.terms_] * self.idf_
+        weighted: Sparse = sparse.csr_array(extracted[:, self.terms_] * self.idf_)
         # Words and character runs get equal say, though there are many more of the second.
-        words = int(np.searchsorted(self.terms_, _BUCKETS))
-        halves = [
-            normalize(half) for half in (weighted.tocsr()[:, :words], weighted.tocsr()[:, words:]) if half.shape[1]
-        ]
+        n_words = int(np.searchsorted(self.terms_, _N_BUCKETS))
+        halves = [normalize(half) for half in (weighted[:, :n_words], weighted[:, n_words:]) if half.shape[1]]
         return normalize(sparse.hstack(halves, format="csr"))
+
+    def _choose_recipe(self, checkpoint: Checkpoint | None) -> TextRecipe | None:
+        return None if checkpoint is None else choose_text_recipe(checkpoint)
+
+    def _network(self) -> TextNetwork | None:
+        checkpoint = self._checkpoint()
+        return None if checkpoint is None else load_text_network(checkpoint, self.recipe_)
+
+    def _embed(self, texts: list[str], network: TextNetwork) -> Floats:
+        """Vectors of shape (n_texts, n_features). Each distinct text is encoded at most once."""
+        with self._open_cache() as cache:
+            vectors = {text: cache.get(text.encode()) for text in dict.fromkeys(texts)}
+            uncached = [text for text, vector in vectors.items() if vector is None]
+            with progress.task("Encoding text", len(uncached)) as advance:
+                for batch, batch_vectors in network.embed_in_batches(uncached):
+                    vectors.update(zip(batch, batch_vectors, strict=True))
+                    cache.put([text.encode() for text in batch], batch_vectors)
+                    advance(len(batch))
+        return np.array([vectors[text] for text in texts], np.float32)
+
+    def _count_features(self) -> int:
+        if self.terms_ is not None:
+            return len(self.terms_)
+        return int(self.extract([""]).shape[1])
+
+    def _for_output(self, features: Matrix) -> Matrix:
+        wants_frame = _get_output_config("transform", self)["dense"] != "default"
+        if isinstance(features, np.ndarray) or not wants_frame:
+            return features
+        n_texts, n_terms = features.shape
+        if n_texts * n_terms > MAX_FRAME_CELLS:
+            raise ValueError(
+                f"A data frame of {n_texts:,} texts by {n_terms:,} terms would pass the limit of {MAX_FRAME_CELLS:,} "
+                "cells. Call set_output(transform='default') on the TextEncoder to get a sparse array."
+            )
+        return features.toarray()
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if (self.encoder_ is None) != (self.recipe_ is None):
+            raise ValueError("a text encoder must have both a network and a recipe, or neither")
+        if self.encoder_ is None and self.__sklearn_is_fitted__():
+            if self.terms_ is None or self.idf_ is None:
+                raise ValueError("a text encoder has no terms")
+            if self.idf_.shape != (len(self.terms_),):
+                raise ValueError("a text encoder's terms and their weights do not match")
+
+
+def _as_text(item: object, row: int) -> str:
+    """An item as valid Unicode in one normal form, so that texts that look alike are alike."""
+    if isinstance(item, str):
+        if item.isascii():
+            return item
+        without_surrogates = item.encode(errors="replace").decode()
+        return unicodedata.normalize("NFC", without_surrogates)
+    if np.iterable(item):
+        raise ValueError(f"Expected a text in row {row}, but got {type(item).__name__}.")
+    # NaN and NaT differ from themselves, and comparing pandas' NA gives no boolean at all.
+    equals_itself = item == item
+    is_present = item is not None and isinstance(equals_itself, (bool, np.bool_)) and equals_itself
+    return str(item) if is_present else ""
+
+
+def _term_counts(texts: list[str]) -> Sparse:
+    """Counts of words and word pairs, then of character runs within words: (n_texts, 2 * _N_BUCKETS)."""
+    word_counts = _hashed_counts(texts, ngram_range=(1, 2), token_pattern=r"\w+")
+    # Cutting a word into runs is slow, so each distinct word is cut up only once.
+    uses, words = _word_uses(texts)
+    runs_in_words = _hashed_counts(words, analyzer="char_wb", ngram_range=(2, 5))
+    return sparse.hstack([word_counts, uses @ runs_in_words], format="csr")
+
+
+def _word_uses(texts: list[str]) -> tuple[Sparse, list[str]]:
+    """How often each text uses each distinct word, (n_texts, n_words), and those words."""
+    column_of = {"": 0}  # The empty word keeps the list from ever being empty.
+    columns: list[int] = []
+    row_starts = [0]
+    for text in texts:
+        columns += [column_of.setdefault(word, len(column_of)) for word in text.lower().split()]
+        row_starts.append(len(columns))
+    ones = np.ones(len(columns))
+    uses = sparse.csr_array((ones, np.array(columns, np.int64), row_starts), (len(texts), len(column_of)))
+    return uses, list(column_of)
+
+
+def _hashed_counts(texts: list[str], **options: object) -> Sparse:
+    return HashingVectorizer(n_features=_N_BUCKETS, alternate_sign=False, norm=None, **options).transform(texts)

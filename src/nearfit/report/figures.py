@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nearfit.encoding.images import open_image
+from nearfit.encoding.pixels import open_image
 from nearfit.runtime.arrays import Array
 from nearfit.selection.folds import sample_rows
 from nearfit.selection.plot import plain

@@ -9,7 +9,7 @@ from nearfit.auto.ensemble import TABLE
 from nearfit.auto.estimators import AutoModel
 from nearfit.auto.explain import shares_of_blend
 from nearfit.auto.scores import Estimate
-from nearfit.encoding.pretrained import RECOMMENDED
+from nearfit.encoding.checkpoint import RECOMMENDED
 from nearfit.inputs.tables.columns import abridged
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from nearfit.encoding.recipes import ImageRecipe, TextRecipe
 from nearfit.estimators.base import stored_state
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.shards import Shards
@@ -30,6 +31,7 @@ _HOMES = {
     "nearfit.inputs.encoder": "TableEncoder",
     "nearfit.encoding.images": "ImageEncoder",
     "nearfit.tables.columns": "Column",
+    "nearfit.encoding.recipes": "ImageRecipe Layer TextRecipe",
     "nearfit.encoding.text": "TextEncoder",
     "nearfit.inputs.treatments": "Categories Numbers",
     "nearfit.search.objects.graphs": "Graph",
@@ -46,6 +48,16 @@ _DISPENSABLE = ("cv", "random_state")
 
 def _class(name: str) -> Any:
     return getattr(import_module(_HOME_OF[name]), name)
+
+
+def _with_recipe(class_name: str, state: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 stores no recipe, since its text and image encoders all follow the plain one."""
+    if class_name == "ImageEncoder":
+        return {"encoder_": None, "revision_": None, "recipe_": ImageRecipe()} | state
+    if class_name == "TextEncoder":
+        recipe = None if state["encoder"] is None else TextRecipe()
+        return {"encoder_": None, "revision_": None, "recipe_": recipe, "terms_": None, "idf_": None} | state
+    return state
 
 
 class Encoder:
@@ -152,6 +164,6 @@ class Decoder:
         if shadowed := [name for name in state if hasattr(kind, name)]:
             raise ValueError(f"{kind.__name__} cannot be given {shadowed[0]!r}")
         instance = object.__new__(kind)
-        vars(instance).update(state)
+        vars(instance).update(_with_recipe(kind.__name__, state))
         self.models.append(instance)
         return instance
