@@ -10,10 +10,17 @@ from nearfit import (
     KNeighborsClassifierCV,
     KNeighborsRegressor,
     KNeighborsRegressorCV,
+    LocalLinearRegressor,
     Selection,
 )
+from nearfit.search.metrics import Metric
 from nearfit.selection.folds import make_folds
 from nearfit.selection.moments import mean_and_se
+from nearfit.tuning.local import tune_local
+from nearfit.tuning.neighbors import tune
+from nearfit.tuning.problem import Problem
+from nearfit.voting.sites import Targets
+from nearfit.voting.vote import Weighting
 
 RNG = np.random.default_rng(0)
 X, Y, GROUPS = RNG.integers(5, size=(60, 2)), np.arange(60) % 3, np.arange(60) // 4
@@ -158,3 +165,31 @@ def test_a_mean_and_its_standard_error():
     repeated = mean_and_se(losses.repeat(counts), GROUPS.repeat(counts))
     assert mean_and_se(losses, GROUPS, counts / 7) == pytest.approx(repeated)
     assert np.isnan(mean_and_se(losses, np.zeros(60))[1])
+
+
+def refitted(model, method, rows, y, folds):
+    """Each row's prediction by a model fitted without it."""
+    pairs = folds or [(np.delete(np.arange(60), row), np.array([row])) for row in range(60)]
+    parts = [getattr(model.fit(rows[train], y[train], WEIGHTS[train]), method)(rows[test]) for train, test in pairs]
+    return np.concatenate(parts)[np.argsort(np.concatenate([test for _, test in pairs]))]
+
+
+@pytest.mark.parametrize("folds", [None, make_folds(4, 60, classes=Y)], ids=["loo", "folds"])
+def test_held_out_predictions_equal_refitting(folds):
+    rows = X + np.eye(3, 2)[Y]
+    problem = Problem(rows, [Targets.of_classes(Y, 3)], WEIGHTS * 1.0, folds, "log_loss")
+    vote = tune(problem, [Metric.parse("manhattan")], np.array([3, 20]), [Weighting("tricube", None)], "best")
+    model = KNeighborsClassifier(vote.k, weights="tricube", metric="manhattan", **vote.smoothings[0]._asdict())
+    held_out = vote.held_out_predictions()
+    assert held_out.rows.tolist() == list(range(60))
+    assert_allclose(held_out.values, refitted(model, "predict_proba", rows, Y, folds))
+
+    values = np.sin(rows)
+    local = tune_local(vote, values, [9, 100], [0.01, 10])
+    each = {
+        (k, alpha): refitted(LocalLinearRegressor(k, alpha=alpha, metric="manhattan"), "predict", rows, values, folds)
+        for k in (9, 20)
+        for alpha in (0.01, 10)
+    }
+    assert (local.k, local.alpha) == min(each, key=lambda key: WEIGHTS @ np.square(each[key] - values).sum(axis=1))
+    assert_allclose(local.held_out.values, each[local.k, local.alpha], atol=1e-9)

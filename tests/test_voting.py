@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nearfit
 from nearfit import KNeighborsClassifier, KNeighborsRegressor, LocalLinearRegressor
+from nearfit.estimators.voting import shared_search
 from nearfit.voting.kernels import KERNELS
 
 import naive
@@ -170,3 +171,60 @@ def test_local_linear_is_ridge_on_the_weighted_neighbours(width, alpha):
         w = naive.vote_weights(d, 12, "tricube")
         slopes, level = naive.ridge(X, y, alpha, 12 * w / w.sum())
         assert value == pytest.approx(level + query @ slopes)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1, 3, 20, 70]), st.sampled_from([1e-12, 1e-5, 1, 1e4]), st.booleans())
+def test_every_local_solver_matches_naive_ridge(seed, width, alpha, is_far):
+    rng = np.random.default_rng(seed)
+    X, Y, counts = rng.integers(9, size=(60, width)) / 8, rng.random((60, 2)), rng.integers(1, 3, 60)
+    Q, k, offset = rng.integers(17, size=(3, width)) / 16, int(rng.integers(8, 50)), 2**30 if is_far else 0
+    found = LocalLinearRegressor(k, alpha=alpha, weights="gaussian").fit(X + offset, Y, counts).predict(Q + offset)
+    for query, d, values in zip(Q, naive.euclidean(Q, X), found, strict=True):
+        w = naive.vote_weights(d, k, "gaussian", None, counts)
+        slopes, level = naive.ridge(X, Y, alpha, k * w / w.sum())
+        assert_allclose(values, level + query @ slopes, atol=1e-8 if alpha > 1e-9 else 1e-3)
+
+
+def tied_rows(width):
+    """Training rows and queries with ties of many lengths, and one far row that makes some fits ill-conditioned."""
+    rng = np.random.default_rng(0)
+    rows = rng.integers(3, size=(900, width)).astype(np.float32)
+    rows[::50] += rng.random((18, width)).astype(np.float32)
+    rows[-1] = 1e6
+    return rows[:-300], rows[-300:], rng.integers(40, size=600)
+
+
+@pytest.mark.parametrize(
+    ("model", "width"),
+    [
+        (KNeighborsClassifier(7, weights="tricube", beta=3), 6),
+        (KNeighborsClassifier(7, weights="distance", pseudo_count=0.3), 6),
+        (KNeighborsRegressor(7, weights="sharp"), 6),
+        (LocalLinearRegressor(12, alpha=0.3), 6),
+        (LocalLinearRegressor(12, alpha=3e-7), 6),
+        (LocalLinearRegressor(12, alpha=0), 6),
+        (LocalLinearRegressor(12, alpha=0.3), 80),
+    ],
+)
+def test_a_row_has_the_same_digits_alone_and_on_any_number_of_threads(model, width):
+    X, Q, y = tied_rows(width)
+    predict = getattr(model.set_params(metric="manhattan", n_jobs=1).fit(X, y), "predict_proba", model.predict)
+    alone = np.concatenate([predict(query[None]) for query in Q])
+    for n_jobs in (1, 3):
+        model.set_params(n_jobs=n_jobs)
+        assert_array_equal(predict(np.tile(Q, (15, 1))), np.concatenate([alone] * 15))
+
+
+@pytest.mark.parametrize("width", [6, 80])
+def test_one_search_serves_a_vote_and_a_local_fit(width):
+    X, Q, y = tied_rows(width)
+    for vote_k, local_k in [(5, 40), (60, 12)]:
+        vote = KNeighborsClassifier(vote_k, weights="tricube", beta=2).fit(X, y)
+        local = LocalLinearRegressor(local_k).fit(X, y)
+        for queries in (Q, Q[:1], None):
+            found = shared_search([vote, local], queries)
+            assert_array_equal(vote.predict_proba(found), vote.predict_proba(queries))
+            assert_array_equal(local.predict(found), local.predict(queries))
+    for other in (KNeighborsRegressor(61).fit(X, y), KNeighborsRegressor().fit(X[1:], y[1:])):
+        with pytest.raises(ValueError, match="among other rows, or for a smaller k"):
+            other.predict(found)

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from nearfit.estimators.linear import Ridge as Ridge
     from nearfit.estimators.linear_cv import RidgeClassifierCV as RidgeClassifierCV
     from nearfit.estimators.linear_cv import RidgeCV as RidgeCV
+    from nearfit.estimators.local import LocalLinearRegressor as LocalLinearRegressor
     from nearfit.estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
     from nearfit.estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
-    from nearfit.estimators.neighbors import LocalLinearRegressor as LocalLinearRegressor
     from nearfit.estimators.neighbors_cv import KNeighborsClassifierCV as KNeighborsClassifierCV
     from nearfit.estimators.neighbors_cv import KNeighborsRegressorCV as KNeighborsRegressorCV
     from nearfit.estimators.search import NearestNeighbors as NearestNeighbors
@@ -40,7 +40,8 @@ _MODULES = {
     "auto.estimators": ["AutoClassifier", "AutoRegressor"],
     "estimators.linear": ["LinearRegression", "Ridge"],
     "estimators.linear_cv": ["RidgeCV", "RidgeClassifierCV"],
-    "estimators.neighbors": ["KNeighborsClassifier", "KNeighborsRegressor", "LocalLinearRegressor"],
+    "estimators.local": ["LocalLinearRegressor"],
+    "estimators.neighbors": ["KNeighborsClassifier", "KNeighborsRegressor"],
     "estimators.neighbors_cv": ["KNeighborsClassifierCV", "KNeighborsRegressorCV"],
     "estimators.search": ["NearestNeighbors"],
     "inputs.encoder": ["TableEncoder"],

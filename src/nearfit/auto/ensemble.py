@@ -12,14 +12,14 @@ from nearfit.auto.members import Linear, Local, Vote
 from nearfit.auto.source import WHOLE, Intake, Source
 from nearfit.auto.task import Task
 from nearfit.encoding.media import MediaEncoder
-from nearfit.estimators.neighbors_cv import candidate_metrics
 from nearfit.inputs.encoder import Encoded, encode
 from nearfit.inputs.treatments import Numbers, Treatment, learn_treatments
 from nearfit.runtime.arrays import Array
 from nearfit.search.metrics import Metric
 from nearfit.selection.softmax import softmax
+from nearfit.tuning.candidates import candidate_metrics
 from nearfit.tuning.columns import learn_weights
-from nearfit.tuning.neighbors import SAMPLE_ROWS
+from nearfit.tuning.problem import SAMPLE_ROWS
 
 # Members other than columns. The leading space keeps their names apart from any column's.
 TABLE, LOCAL, LINEAR = " table", " local", " linear"

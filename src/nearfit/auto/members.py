@@ -9,31 +9,30 @@ from typing import Any
 import numpy as np
 
 from nearfit.auto.task import Task
-from nearfit.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor, LocalLinearRegressor
-from nearfit.estimators.neighbors_cv import candidate_ks, candidate_weightings
+from nearfit.estimators.local import LocalLinearRegressor
+from nearfit.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from nearfit.linear.design import Design, dense
 from nearfit.linear.heldout import HeldOutRidge
 from nearfit.linear.scores import linear_scores
 from nearfit.linear.solve import solve
 from nearfit.runtime.arrays import Array
-from nearfit.runtime.threads import thread_map
 from nearfit.search.metrics import Metric
 from nearfit.selection.curve import Selection
 from nearfit.selection.folds import sample_rows
 from nearfit.selection.losses import LEAST_PROBABILITY
 from nearfit.selection.softmax import fit_beta
-from nearfit.tuning.neighbors import Problem, Tuned, tune
+from nearfit.tuning.candidates import candidate_ks, candidate_weightings
+from nearfit.tuning.local import tune_local
+from nearfit.tuning.neighbors import TunedVote, tune
+from nearfit.tuning.problem import Problem
 from nearfit.tuning.ridge import class_columns, class_scores, held_out_residuals, select_alpha
-from nearfit.voting.electorate import Neighbourhood, Targets
-from nearfit.voting.local import LocalFits
-from nearfit.voting.smoothing import Tally
-from nearfit.voting.vote import Weighting, spread
+from nearfit.voting.sites import Targets
+from nearfit.voting.vote import Weighting
 
 _KS = np.array([1, 2, 3, 5, 7, 10, 15, 20, 30, 45, 70, 100])
 _KERNELS = ("distance", "tricube")
 # Values of k and alpha for the local linear model. Numbers can be far less noisy than class indicators.
 _LOCAL_FOR_CLASSES, _LOCAL_FOR_NUMBERS = ((30, 100), (0.3, 3.0, 30.0)), ((15, 40, 100), (0.03, 0.3, 3.0, 30.0))
-_LOCAL_TUNING_ROWS = 1000
 _ALPHA_TUNING_CELLS = 1 << 28
 
 
@@ -95,7 +94,9 @@ class Vote:
     selection: Selection
 
     @classmethod
-    def tuned(cls, X: Any, task: Task, metrics: list[Metric], *, learned_scale: bool) -> tuple["Vote", Array, Tuned]:
+    def tuned(
+        cls, X: Any, task: Task, metrics: list[Metric], *, learned_scale: bool
+    ) -> tuple["Vote", Array, TunedVote]:
         settings, n_classes = task.settings, task.n_classes
         targets = Targets.of_classes(task.y, n_classes) if n_classes else Targets.of_numbers(task.y[:, None])
         loss = "mse" if not n_classes else "error" if settings.model == "knn" else "log_loss"
@@ -109,19 +110,10 @@ class Vote:
                 metrics[0].name == "cosine"
             )
         tuned = tune(problem, metrics, ks, weightings, settings.rule)
-        k, predictions = tuned.selection.pick(settings.rule), np.empty((len(task.scored), n_classes or 1))
-        for piece in tuned.sample:
-            votes, places = (
-                piece.polls[0].vote(piece.near, np.array([k]), tuned.weighting),
-                np.searchsorted(task.scored, piece.of(piece.near)[0]),
-            )
-            if n_classes:
-                listed, unlisted = tuned.smoothings[0].probabilities(
-                    Tally(votes.columns, votes.shares[:, 0], votes.totals[:, 0], k, n_classes)
-                )
-                predictions[places] = _logarithms(spread(listed, votes.columns, n_classes, unlisted))
-            else:
-                predictions[places] = votes.shares[:, 0] * (votes.columns >= 0)
+        k = tuned.k
+        predictions = tuned.held_out_predictions().values
+        if n_classes:
+            predictions = _logarithms(predictions)
         options = {
             "metric": tuned.metric.name,
             "metric_params": tuned.metric.params or None,
@@ -172,27 +164,11 @@ class Local:
     beta: float | None
 
     @classmethod
-    def tuned(cls, X: Array, task: Task, tuned: Tuned) -> tuple["Local", Array]:
+    def tuned(cls, X: Array, task: Task, tuned: TunedVote) -> tuple["Local", Array]:
         """Tuned on the neighbourhoods that tuning the vote has already found."""
         sizes, penalties = _LOCAL_FOR_CLASSES if task.n_classes else _LOCAL_FOR_NUMBERS
-        ks, Y, batches = sorted({min(k, int(tuned.selection.candidates[0])) for k in sizes}), _columns(task), []
-        for piece in tuned.sample:
-            train = slice(None) if task.folds is None else task.folds[piece.fold][0]
-            fits = LocalFits(piece.polls[0].roll, X[train], Y[train])
-            batches += [(fits, near, piece.of(near)[0]) for near in piece.near.batches(128)]
-
-        def predict(batch: tuple[LocalFits, Neighbourhood, Array], k: int, alphas: Any) -> Array:
-            return batch[0].predict(X[batch[2]], batch[1], k, Weighting("tricube", None), alphas)
-
-        def losses(batch: tuple[LocalFits, Neighbourhood, Array]) -> Array:
-            errors = np.array([predict(batch, k, penalties) - Y[batch[2], None] for k in ks])
-            return np.einsum("kiat,kiat->ka", errors, errors)  # type: ignore[no-any-return]
-
-        totals = np.sum(thread_map(losses, batches[:: len(task.scored) // _LOCAL_TUNING_ROWS + 1]), axis=0)
-        best = divmod(int(totals.argmin()), len(penalties))
-        k, alpha, scores = ks[best[0]], penalties[best[1]], np.empty((len(task.scored), Y.shape[1]))
-        for batch, fitted in zip(batches, thread_map(lambda batch: predict(batch, k, [alpha]), batches), strict=True):
-            scores[np.searchsorted(task.scored, batch[2])] = fitted[:, 0]
+        Y = _columns(task)
+        k, alpha, (_, scores) = tune_local(tuned, Y, sizes, penalties)
         local = cls(LocalLinearRegressor(k, alpha=alpha, metric="manhattan").fit(X, Y), _temperature(scores, task))
         return local, _calibrated(scores, local.beta)
 

@@ -9,7 +9,7 @@ import polars as pl
 from nearfit.encoding.images import ImageEncoder
 from nearfit.encoding.media import MediaEncoder
 from nearfit.encoding.text import TextEncoder
-from nearfit.estimators.search import objects_in
+from nearfit.estimators.rows import objects_in
 from nearfit.inputs.frames import FEATURE_ROLES, as_frame, has_names, roles_of, typed
 from nearfit.inputs.tables.columns import Column
 from nearfit.runtime.arrays import Array

@@ -11,7 +11,7 @@ from nearfit.auto.source import Source
 from nearfit.inputs.encoder import standard_targets
 from nearfit.runtime.arrays import Array
 from nearfit.selection.folds import Fold, make_folds, sample_rows
-from nearfit.tuning.neighbors import SAMPLE_ROWS
+from nearfit.tuning.problem import SAMPLE_ROWS
 
 
 @dataclass(frozen=True)

@@ -51,13 +51,16 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "n_samples_fit_" in vars(self)
 
+    def _forget_derived(self) -> None:
+        """Drop the cached properties, so that they are built again from the stored state."""
+        for name in vars(self).keys() - stored_state(self).keys():
+            delattr(self, name)
+
     def _forget(self) -> None:
         """Drop an earlier fit, so that nothing of it outlives the next."""
-        stored = stored_state(self)
+        self._forget_derived()
         for name in list(vars(self)):
-            is_derived = name not in stored
-            is_fitted = name.endswith("_") and not name.startswith("__")
-            if is_derived or is_fitted:
+            if name.endswith("_") and not name.startswith("__"):
                 delattr(self, name)
 
     def _check_state(self) -> None:

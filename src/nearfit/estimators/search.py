@@ -1,171 +1,92 @@
-"""`NearestNeighbors`, and the search methods that every neighbour estimator has."""
+"""`NearestNeighbors`: search with no targets."""
 
-from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval
 
-from nearfit.estimators.base import Estimator, fitting, keep_arguments
-from nearfit.runtime.arrays import Array
-from nearfit.runtime.shards import Shards
+from nearfit.estimators.base import fitting
+from nearfit.estimators.search_base import SEARCH_CONSTRAINTS, SearchEstimator
+from nearfit.runtime.arrays import Array, UserData
 from nearfit.runtime.threads import using_threads
-from nearfit.search.index import Index, count_rows
-from nearfit.search.metrics import Metric
-
-SEARCH_CONSTRAINTS: dict[str, Any] = {
-    "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],
-    "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
-    "leaf_size": [Interval(Integral, 1, None, closed="left")],
-    "p": [Interval(Real, 0, None, closed="right"), None],
-    "metric_params": [dict, None],
-    "n_jobs": [Integral, None],
-}
-
-
-def _is_numeric_table(X: Any) -> bool:
-    if hasattr(X, "toarray"):
-        return True
-    try:
-        array = np.asarray(X)
-    except ValueError:  # Rows of unequal length.
-        return False
-    return array.ndim == 2 and array.dtype.kind in "biuf"
-
-
-def objects_in(X: Any, metric: Metric) -> Array:
-    """The checked objects of a list, an array or a frame. A table of one column stands for that column."""
-    if isinstance(X, (str, bytes, dict)) or hasattr(X, "is_multigraph") or not np.iterable(X):
-        raise ValueError(f"Expected a list or a column of rows, but got one {type(X).__name__}. Put it in a list.")
-    X = np.asarray(X) if hasattr(X, "columns") else X
-    one_column = isinstance(X, np.ndarray) and X.shape[1:] == (1,) and (metric.name != "dtw" or X.dtype == object)
-    objects = metric.objects(X[:, 0] if one_column else X)
-    if not len(objects):
-        raise ValueError("Found 0 rows, while a minimum of 1 is required.")
-    return objects
-
-
-class SearchEstimator(Estimator):
-    """Keeps a reference to the training rows, not a copy, so they must not change after `fit`."""
-
-    n_neighbors: Any
-    metric: Any
-    p: float
-    metric_params: dict[str, Any] | None
-    n_jobs: int | None
-    device: Any
-    _X: Any
-    _kept: Array | None  # the row numbers of _X among those given, if rows of weight 0 were dropped
-
-    def _given_metric(self) -> Metric:
-        return Metric.parse(self.metric, self.p, self.metric_params, self.device)
-
-    def _rows(self, X: Any, metric: Metric, *, reset: bool) -> Any:
-        if metric.compares_objects or (
-            metric.is_callable and not (_is_numeric_table(X) if reset else "n_features_in_" in vars(self))
-        ):
-            return objects_in(X, metric)
-        X = self._matrix(X, reset=reset)
-        if isinstance(X, Shards) and (metric.name == "precomputed" or not (reset or isinstance(self._X, Shards))):
-            raise ValueError(
-                "Dask rows can be searched only for a model fitted on Dask rows, and not by 'precomputed'."
-            )
-        return X
-
-    def _store(self, X: Any, metric: Metric, kept: Array | None = None) -> None:
-        self._X, self._kept = X if kept is None or metric.name == "precomputed" else X[kept], kept
-        self._metric_parts = metric.name, metric.p, metric.params
-        self.effective_metric_ = self.metric if callable(self.metric) else metric.name
-        self.effective_metric_params_ = (
-            {"p": metric.p, **metric.params} if metric.name == "minkowski" else dict(metric.params)
-        )
-        self._index  # noqa: B018  (built now, so that bad rows fail at fit)
-        self.n_samples_fit_ = count_rows(X)
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        if self._metric.compares_objects:
-            self._X = self._metric.objects(self._X)
-        elif self._X.ndim != 2 or self._X.shape[1] != self.n_features_in_ or self._X.dtype.kind not in "biuf":
-            raise ValueError("its rows have the wrong shape")
-        if not 0 < self._index.n_rows == (self.n_samples_fit_ if self._kept is None else len(self._kept)):
-            raise ValueError("it has the wrong number of rows")
-
-    @cached_property
-    def _metric(self) -> Metric:
-        return Metric.parse(*self._metric_parts, self.device)
-
-    @cached_property
-    def _index(self) -> Index:
-        return self._metric.index(self._X, self._kept if self._metric.name == "precomputed" else None)
-
-    @property
-    def _k(self) -> Any:
-        return self.n_neighbors
-
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """The distances and row numbers of the nearest training rows, each (n_queries, n_neighbors).
-
-        They are sorted by (distance, row). X=None queries the training rows, each left out by its row number.
-        """
-        self._require_fitted()
-        k = self._k if n_neighbors is None else n_neighbors
-        if not isinstance(k, Integral):
-            raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
-        if int(k) <= 0:
-            raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        with using_threads(self.n_jobs):
-            queries = None if X is None else self._rows(X, self._metric, reset=False)
-            distances, rows = self._index.query_others(int(k)) if X is None else self._index.query(queries, int(k))
-        if (
-            self._metric.name == "precomputed"
-            and hasattr(self._X if X is None else queries, "toarray")
-            and np.isinf(distances).any()
-        ):
-            raise ValueError(
-                f"{k} neighbors per samples are required, but some samples have fewer in the sparse matrix."
-            )
-        rows = rows if self._kept is None else self._kept[rows]
-        return (distances, rows) if return_distance else rows
-
-    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
-        """The neighbours as a sparse (n_queries, n_samples_fit) matrix of ones or, with mode="distance", distances."""
-        distances, rows = self.kneighbors(X, n_neighbors)
-        return self._graph(distances.ravel(), rows.ravel(), np.arange(len(rows) + 1) * rows.shape[1], mode)
-
-    def _graph(self, distances: Array, rows: Array, starts: Array, mode: str) -> Any:
-        if mode not in ("connectivity", "distance"):
-            raise ValueError(f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead')
-        values = distances if mode == "distance" else np.ones(len(rows))
-        return sparse.csr_matrix((values, rows, starts), (len(starts) - 1, self.n_samples_fit_))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.input_tags.pairwise = tags.input_tags.positive_only = (
-            isinstance(self.metric, str) and self.metric == "precomputed"
-        )
-        tags.input_tags.allow_nan = isinstance(self.metric, str) and self.metric == "nan_euclidean"
-        return tags
 
 
 class NearestNeighbors(SearchEstimator):
-    """Exact nearest-neighbour search.
+    """Exact search for the nearest rows, or for all rows within a radius.
+
+    The answers are those of computing every distance in float64 and sorting by distance and then by row.
 
     Parameters
     ----------
-    n_neighbors : the default k.
-    radius : the default for `radius_neighbors`.
-    metric, p, metric_params : the distance: a name, "precomputed", or a function of two rows.
-    algorithm, leaf_size : accepted for scikit-learn's sake. The index is chosen from the data.
-    n_jobs : threads. None uses the cores that the process is allowed.
-    device : "cuda" screens Euclidean and cosine distance on a GPU.
+    n_neighbors : int, default=5
+        The number of neighbours that `kneighbors` finds by default.
+    radius : float, default=1.0
+        The distance within which `radius_neighbors` looks by default.
+    algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+        Accepted as in scikit-learn, and ignored: the index is chosen from the data, and never changes an answer.
+    leaf_size : int, default=30
+        Accepted as in scikit-learn, and ignored.
+    metric : str or callable, default="minkowski"
+        The distance between two rows.
+
+        - Dense or sparse numbers: "euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming" and
+          "sqeuclidean".
+        - Dense numbers: "seuclidean", "mahalanobis", "correlation", "haversine", "nan_euclidean" and scikit-learn's
+          other names.
+        - Strings: "levenshtein", "damerau", "normalized_levenshtein" and "jaro_winkler".
+        - Series of any lengths: "dtw". Graphs: "wl" and "graph_edit".
+        - Anything: a function of two rows, or "kernel".
+        - "precomputed": each row holds its distances to the training rows.
+    p : float, default=2
+        The power of the "minkowski" metric: 1 is Manhattan distance, and 2 is Euclidean.
+    metric_params : dict, default=None
+        The metric's own arguments: column weights "w" for the Minkowski metrics; "V" or "VI" for "seuclidean" and
+        "mahalanobis", which are otherwise learned; "window" for "dtw"; "iterations", "node_label" and
+        "edge_label" for graphs; the function "kernel"; or keywords for your own function.
+    n_jobs : int, default=None
+        The number of threads. None and -1 use every core that the process is allowed.
+    device : str or torch.device, default=None
+        "cuda" speeds up Euclidean and cosine search of dense rows on a GPU, with the same answers. None is the CPU.
+
+    Attributes
+    ----------
+    effective_metric_ : str or callable
+        The metric's standard name, such as "euclidean" for "minkowski" with p=2, or your function.
+    effective_metric_params_ : dict
+        Its arguments.
+    n_features_in_ : int
+        The number of columns. Absent if the rows are strings, series, graphs or other objects.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The columns' names. Present only if X was a frame whose names are all strings.
+    n_samples_fit_ : int
+        The number of training rows.
+
+    See Also
+    --------
+    KNeighborsClassifier : Predicts labels from the nearest rows.
+    KNeighborsRegressor : Predicts numbers from the nearest rows.
+
+    Examples
+    --------
+    >>> from nearfit import NearestNeighbors
+    >>> model = NearestNeighbors(n_neighbors=2).fit([[0, 0], [3, 4], [6, 8]])
+    >>> distances, rows = model.kneighbors([[6, 8]])
+    >>> distances
+    array([[0., 5.]])
+    >>> rows
+    array([[2, 1]])
+
+    Rows may be strings, given a metric on them:
+
+    >>> words = NearestNeighbors(n_neighbors=1, metric="levenshtein").fit(["kitten", "sitting"])
+    >>> words.kneighbors(["mitten"])
+    (array([[1.]]), array([[0]]))
     """
 
     _parameter_constraints: ClassVar = {**SEARCH_CONSTRAINTS, "radius": [Interval(Real, 0, None, closed="both"), None]}
-    radius: float
 
     def __init__(
         self,
@@ -174,37 +95,130 @@ class NearestNeighbors(SearchEstimator):
         radius: float = 1.0,
         algorithm: str = "auto",
         leaf_size: int = 30,
-        metric: Any = "minkowski",
+        metric: UserData = "minkowski",
         p: float = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
-        device: Any = None,
+        device: UserData = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.device = device
 
-    def _check_alignment(self, X: Any, **others: Any) -> None:
+    def _check_alignment(self, X: UserData, **others: UserData) -> None:
         """y is ignored, so its order cannot matter."""
 
     @fitting
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: UserData, y: UserData = None) -> Self:
+        """Store the rows to search among.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or a list of n_samples objects
+            The rows, in a form that `metric` takes; (n_samples, n_samples) distances if it is "precomputed".
+            An array of over 4 MiB is not copied, so it must not be changed while the model is in use.
+        y : ignored, default=None
+            Accepted so that the estimator fits in a pipeline.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         metric = self._given_metric()
         self._store(self._rows(X, metric, reset=True), metric)
         return self
 
-    def radius_neighbors(
-        self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
-    ) -> Any:
-        """Object arrays of the distances and row numbers within `radius` of each query, in row order."""
+    def _within(self, X: UserData, radius: ArrayLike | None, *, by_distance: bool) -> tuple[Array, Array]:
         self._require_fitted()
+        if radius is None:
+            radius = self.radius
         with using_threads(self.n_jobs):
-            queries = self._X if X is None else self._rows(X, self._metric, reset=False)
-            own = np.arange(self.n_samples_fit_) if X is None else None
-            radius = self.radius if radius is None else radius
-            distances, rows = self._index.within(queries, radius, own, by_distance=sort_results)
+            if X is None:
+                return self._index.within(self._X, radius, np.arange(self.n_samples_fit_), by_distance=by_distance)
+            queries = self._rows(X, self._metric, reset=False)
+            return self._index.within(queries, radius, None, by_distance=by_distance)
+
+    def radius_neighbors(
+        self,
+        X: UserData = None,
+        radius: ArrayLike | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> tuple[Array, Array] | Array:
+        """Find all the training rows within a distance of each query.
+
+        Parameters
+        ----------
+        X : array-like of n_queries rows, default=None
+            The queries, in the same form as the training rows. None queries every training row, and leaves each out
+            of its own list.
+        radius : float or array-like of shape (n_queries,), default=None
+            The greatest distance; rows exactly that far are included. None uses the model's `radius`.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+        sort_results : bool, default=False
+            Whether each query's rows come nearest first. Otherwise they are in the order of the training rows.
+
+        Returns
+        -------
+        distances : object ndarray of shape (n_queries,)
+            An array of distances for each query. Returned only if `return_distance` is true.
+        rows : object ndarray of shape (n_queries,)
+            For each query, an array of its neighbours' positions among the training rows.
+
+        Examples
+        --------
+        >>> from nearfit import NearestNeighbors
+        >>> distances, rows = NearestNeighbors().fit([[0], [1], [3]]).radius_neighbors([[2], [9]], radius=1)
+        >>> rows[0], distances[0]
+        (array([1, 2]), array([1., 1.]))
+        >>> len(rows[1])
+        0
+        """
+        distances, rows = self._within(X, radius, by_distance=sort_results)
         return (distances, rows) if return_distance else rows
 
     def radius_neighbors_graph(
-        self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
-    ) -> Any:
-        distances, rows = self.radius_neighbors(X, radius, sort_results=sort_results)
-        return self._graph(np.concatenate(distances), np.concatenate(rows), np.cumsum([0, *map(len, rows)]), mode)
+        self,
+        X: UserData = None,
+        radius: ArrayLike | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> sparse.csr_matrix:
+        """The training rows within a distance of each query, as a sparse matrix.
+
+        Parameters
+        ----------
+        X : array-like of n_queries rows, default=None
+            The queries, in the same form as the training rows. None queries every training row, and leaves each out
+            of its own list.
+        radius : float or array-like of shape (n_queries,), default=None
+            The greatest distance; rows exactly that far are included. None uses the model's `radius`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an entry is 1 or the distance.
+        sort_results : bool, default=False
+            Whether each query's rows come nearest first. Otherwise they are in the order of the training rows.
+
+        Returns
+        -------
+        scipy.sparse.csr_matrix of shape (n_queries, n_samples_fit_)
+            Entry (i, j) is stored if training row j lies within the radius of query i.
+
+        Examples
+        --------
+        >>> from nearfit import NearestNeighbors
+        >>> NearestNeighbors(radius=1.5).fit([[0], [1], [3]]).radius_neighbors_graph().toarray()
+        array([[0., 1., 0.],
+               [1., 0., 0.],
+               [0., 0., 0.]])
+        """
+        distances, rows = self._within(X, radius, by_distance=sort_results)
+        starts = np.cumsum([0, *map(len, rows)])
+        return self._graph(np.concatenate(distances), np.concatenate(rows), starts, mode)

@@ -1,29 +1,26 @@
-"""What the neighbour classifiers and regressors share: storing rows, and putting queries to the vote."""
+"""What the neighbour classifiers and regressors share: storing targets, and finding each query's voters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin
-from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from nearfit.estimators.base import fitting, predicting
-from nearfit.estimators.scoring import Classifier, Regressor
-from nearfit.estimators.search import SEARCH_CONSTRAINTS, SearchEstimator
-from nearfit.estimators.targets import encode_labels, label_targets, number_targets, row_weights
-from nearfit.runtime.arrays import Array
+from nearfit.estimators.base import fitting
+from nearfit.estimators.search_base import SEARCH_CONSTRAINTS, SearchEstimator
+from nearfit.estimators.targets import row_weights
+from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, RowChoice, UserData
+from nearfit.runtime.shards import Shards
 from nearfit.runtime.threads import thread_map, using_threads
 from nearfit.search.index import count_rows
 from nearfit.search.metrics import Metric
-from nearfit.selection.softmax import lift_winners
-from nearfit.tuning.neighbors import tie_draws
-from nearfit.voting.electorate import Electorate, Neighbourhood, Targets, require_enough_weight
 from nearfit.voting.kernels import KERNELS
-from nearfit.voting.smoothing import Smoothing, Tally
-from nearfit.voting.vote import Poll, Votes, Weighting, averages, spread, winners
+from nearfit.voting.neighbourhoods import NeighbourFinder, Neighbourhood, require_enough_weight
+from nearfit.voting.sites import Targets
+from nearfit.voting.vote import VoteCounter, Weighting
 
 VOTE_CONSTRAINTS: dict[str, Any] = {
     **SEARCH_CONSTRAINTS,
@@ -32,194 +29,185 @@ VOTE_CONSTRAINTS: dict[str, Any] = {
 }
 
 
-CLASSIFIER_CONSTRAINTS: dict[str, Any] = {
-    **VOTE_CONSTRAINTS,
-    "pseudo_count": [Interval(Real, 0, None, closed="left"), None],
-    "beta": [Interval(Real, 0, None, closed="left"), None],
-    "tie_break": [StrOptions({"nearest", "random"})],
-    "random_state": ["random_state"],
-}
+class Queries(NamedTuple):
+    """Checked queries, and their neighbourhoods among a model's training rows."""
+
+    rows: Matrix | Shards | None  # None stands for the training rows, each left out of its own vote
+    n_rows: int
+    neighbourhoods: Iterable[Neighbourhood]
+    finder: NeighbourFinder
+    k: int  # the largest that the neighbourhoods serve
+
+    def for_each_batch(self, counter: VoteCounter, work: Callable[[Neighbourhood], None]) -> None:
+        """Call `work` on all the neighbourhoods, on several threads and in batches that suit the counter."""
+        for near in self.neighbourhoods:
+            thread_map(work, counter.batches(near, n_ks=1))
 
 
 class VotingEstimator(MultiOutputMixin, SearchEstimator):
-    weights: Any
-    bandwidth: float | None
-    _y: Array
-    _sample_weight: Array | None
+    """The base of the estimators that predict from neighbours. Subclasses say what the rows vote for."""
 
-    def _read_targets(self, y: Any, n_rows: int, kept: Any) -> None:
+    weights: UserData
+    bandwidth: float | None
+
+    _y: Array  # for the rows that have weight: (n_rows, n_outputs) class codes, or numbers in the shape of y
+    _sample_weight: Floats | None  # of those rows
+
+    def _store_targets(self, y: UserData, n_rows: int, kept: RowChoice) -> None:
+        """Check y, and store a copy of its `kept` rows."""
         raise NotImplementedError
 
     def _targets(self) -> list[Targets]:
+        """What the rows that have weight vote for."""
         raise NotImplementedError
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, metric: Metric) -> tuple[Any, Array | None]:
-        """Check the training data and store its targets and weights. Returns the rows, and which have weight."""
-        X = self._rows(X, metric, reset=True)
-        weights = row_weights(sample_weight, count_rows(X))
-        kept = None if weights is None or weights.all() else np.flatnonzero(weights)
-        self._sample_weight = weights if weights is None or kept is None else weights[kept]
-        self._read_targets(y, count_rows(X), slice(None) if kept is None else kept)
-        return X, kept
+    def _read(
+        self, X: UserData, y: UserData, sample_weight: UserData, metric: Metric
+    ) -> tuple[Matrix | Shards, Ints | None]:
+        """Check the training data, and store its targets and weights.
 
-    def _store(self, X: Any, metric: Metric, kept: Array | None = None) -> None:
-        super()._store(X, metric, kept)
-        self._polls  # noqa: B018  (built now, so that predicting changes nothing)
+        Returns all the rows, and the numbers of those that have weight unless all do.
+        """
+        rows = self._rows(X, metric, reset=True)
+        n_rows = count_rows(rows)
+        weights = row_weights(sample_weight, n_rows)
+        if weights is None or weights.all():
+            self._sample_weight = weights
+            self._store_targets(y, n_rows, slice(None))
+            return rows, None
+        kept = np.flatnonzero(weights)
+        self._sample_weight = weights[kept]
+        self._store_targets(y, n_rows, kept)
+        return rows, kept
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Store the rows. A sample weight is a count: a weight of 2 is the row given twice."""
+    def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
+        """Store the training rows and their targets.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), or a list of n_samples objects
+            The rows, in a form that `metric` takes; (n_samples, n_samples) distances if it is "precomputed".
+            An array of over 4 MiB is not copied, so it must not be changed while the model is in use.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Labels of any type for a classifier, and numbers for a regressor.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Counts, which need not be whole: a row of weight 2 is two neighbours, and one of weight 0 never votes.
+            None counts each row once.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         metric = self._given_metric()
-        X, kept = self._read(X, y, sample_weight, metric)
-        if self._sample_weight is not None and self.n_neighbors and self.n_neighbors <= count_rows(X):
-            require_enough_weight(self._sample_weight.sum(), self.n_neighbors, weighted=True)
-        self._store(X, metric, kept)
+        rows, kept = self._read(X, y, sample_weight, metric)
+        # Too few rows are refused only on predicting, as in scikit-learn. Too little weight is refused at once.
+        has_enough_rows = self.n_neighbors is not None and self.n_neighbors <= count_rows(rows)
+        if self._sample_weight is not None and has_enough_rows:
+            require_enough_weight(float(self._sample_weight.sum()), self.n_neighbors, weighted=True)
+        self._store(rows, metric, kept)
         return self
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        _ = self._counters
 
     def _check_state(self) -> None:
         super()._check_state()
-        self._polls  # noqa: B018
         if not (isinstance(self._k, int) and self._k > 0 and self._weighting.weights in KERNELS):
             raise ValueError("its k or its kernel is not valid")
 
     @cached_property
-    def _electorate(self) -> Electorate:
-        return Electorate(self._index, self._sample_weight)
+    def _finder(self) -> NeighbourFinder:
+        return NeighbourFinder(self._index, self._sample_weight)
 
     @cached_property
-    def _polls(self) -> list[Poll]:
-        return [Poll(self._electorate.roll, targets) for targets in self._targets()]
+    def _counters(self) -> list[VoteCounter]:
+        return [VoteCounter(self._finder.sites, targets) for targets in self._targets()]
 
     @property
     def _weighting(self) -> Weighting:
         return Weighting(self.weights or "uniform", self.bandwidth)
 
-    def _queries(self, X: Any) -> tuple[Any, Array | None]:
-        """The checked queries. X=None gives the training rows and their numbers, to leave each out."""
+    def _around_training_rows(self, k: int) -> Iterator[Neighbourhood]:
+        """The neighbourhoods of every training row, each without itself."""
+        of_kept = self._finder.find(self._index.data, k, own=np.arange(self._index.n_rows))
+        if self._kept is None:
+            yield from of_kept
+            return
+        numbers, rows = self._weightless(self._kept)
+        for near in of_kept:
+            yield near._replace(queries=self._kept[near.queries])
+        for near in self._finder.find(rows, k):
+            yield near._replace(queries=numbers[near.queries])
+
+    def _search(self, X: UserData, k: int) -> Queries:
+        """Check the queries. Their neighbourhoods are found as they are read."""
         if X is None:
-            return self._index.data, np.arange(self._index.n_rows)
-        return self._rows(X, self._metric, reset=False), None
+            return Queries(None, self.n_samples_fit_, self._around_training_rows(k), self._finder, k)
+        rows = self._rows(X, self._metric, reset=False)
+        return Queries(rows, count_rows(rows), self._finder.find(rows, k), self._finder, k)
 
-    def _canvass(self, queries: Any, own: Array | None, poll: Poll, count: Callable[[Neighbourhood], None]) -> None:
-        for near in self._electorate.gather(queries, self._k, own=own):
-            thread_map(count, poll.batches(near, 1))
+    def _queries(self, X: UserData) -> Queries:
+        """The queries X with their neighbourhoods, which `shared_search` may have found already."""
+        if not isinstance(X, Queries):
+            return self._search(X, self._k)
+        # Kernels do not check the bounds of site numbers.
+        if X.k < self._k or X.finder.shape != self._finder.shape:
+            raise ValueError("These neighbours were found among other rows, or for a smaller k.")
+        return X
 
-    def _vote(self, poll: Poll, near: Neighbourhood) -> Votes:
-        return poll.vote(near, np.array([self._k]), self._weighting)
+    def voters(self, X: UserData) -> list[tuple[Ints, Floats, Floats]]:
+        """List the training rows behind each prediction.
 
-    def voters(self, X: Any) -> list[tuple[Array, Array, Array]]:
-        """For each query: the training rows that vote, their distances, and their shares of the vote."""
+        Parameters
+        ----------
+        X : array-like of n_queries rows, or None
+            The queries, in the same form as the training rows. None queries every training row, and leaves each out
+            of its own vote.
+
+        Returns
+        -------
+        list of n_queries tuples (rows, distances, shares)
+            Three arrays of shape (n_voters,), nearest first: the voters' positions among the training rows, their
+            distances, and their shares of the vote, which add up to 1. A tie can make more than k voters.
+
+        Examples
+        --------
+        >>> from nearfit import KNeighborsRegressor
+        >>> model = KNeighborsRegressor(n_neighbors=2, weights="distance").fit([[0], [4], [9]], [10, 20, 30])
+        >>> model.voters([[1]])
+        [(array([0, 1]), array([1., 3.]), array([0.75, 0.25]))]
+        """
         self._require_fitted()
-        n_rows, (queries, own) = self._index.n_rows, self._queries(X)
-        poll = Poll(self._electorate.roll, Targets.of_classes(np.arange(n_rows), n_rows))
-        found: list[Any] = [None] * count_rows(queries)
+        queries = self._queries(X)
+        # Each row votes for itself.
+        n_kept = self._index.n_rows
+        counter = VoteCounter(self._finder.sites, Targets.of_classes(np.arange(n_kept), n_kept))
+        voters_of = {}
 
-        def count(near: Neighbourhood) -> None:
-            votes = self._vote(poll, near)
-            for query, rows, distances, shares in zip(
-                near.queries, votes.columns, votes.nearest, votes.shares[:, 0], strict=True
-            ):
-                rows = rows if self._kept is None else self._kept[rows]
-                found[query] = rows[shares > 0], distances[shares > 0], shares[shares > 0]
+        def list_voters(near: Neighbourhood) -> None:
+            votes = counter.count(near, [self._k], self._weighting)
+            rows = votes.columns if self._kept is None else self._kept[votes.columns]
+            for line, query in enumerate(near.queries.tolist()):
+                shares = votes.shares[line, 0]
+                has_share = shares > 0
+                voters_of[query] = rows[line][has_share], votes.nearest[line][has_share], shares[has_share]
 
         with using_threads(self.n_jobs):
-            self._canvass(queries, own, poll, count)
-        return found
+            queries.for_each_batch(counter, list_voters)
+        return [voters_of[query] for query in range(queries.n_rows)]
 
 
-class VotingClassifier(Classifier, VotingEstimator):
-    pseudo_count: float | None
-    beta: float | None
-    tie_break: str
-    random_state: Any
+def shared_search(models: Sequence[VotingEstimator], X: UserData) -> Queries:
+    """One search that serves several models: pass the result in place of X to `predict`, `predict_proba` or `voters`.
 
-    def _read_targets(self, y: Any, n_rows: int, kept: Any) -> None:
-        self._given_smoothing()
-        labels = label_targets(self, y, n_rows, many_outputs=True)[kept]
-        classes, codes = zip(*map(encode_labels, labels.reshape(len(labels), -1).T), strict=True)
-        self.outputs_2d_ = labels.ndim == 2
-        self.classes_, self._y = list(classes) if self.outputs_2d_ else classes[0], np.column_stack(codes)
-        # Drawn once, so that predict and predict_proba break ties alike.
-        self._tie_seed = (
-            int(check_random_state(self.random_state).randint(2**31)) if self.tie_break == "random" else None
-        )
-
-    def _given_smoothing(self) -> Smoothing:
-        if self.pseudo_count is not None and self.beta is not None:
-            raise ValueError("Give pseudo_count or beta, not both: they are two ways to smooth the same vote.")
-        return Smoothing(self.pseudo_count, self.beta)
-
-    @property
-    def _classes(self) -> list[Array]:
-        return self.classes_ if self.outputs_2d_ else [self.classes_]  # type: ignore[list-item]
-
-    def _smoothings(self) -> list[Smoothing]:
-        return [self._given_smoothing()] * len(self._classes)
-
-    def _targets(self) -> list[Targets]:
-        return [
-            Targets.of_classes(codes, len(classes)) for codes, classes in zip(self._y.T, self._classes, strict=True)
-        ]
-
-    def _elect(self, X: Any, *, probabilities: bool) -> list[Array]:
-        """For each output, the winning codes or the probabilities."""
-        queries, own = self._queries(X)
-        n_queries, smoothings = count_rows(queries), self._smoothings()
-        draws = tie_draws(self._tie_seed, n_queries)
-        results = [
-            np.empty((n_queries, poll.n_columns)) if probabilities else np.empty(n_queries, np.int64)
-            for poll in self._polls
-        ]
-
-        def count(near: Neighbourhood) -> None:
-            for poll, smoothing, result in zip(self._polls, smoothings, results, strict=True):
-                votes = self._vote(poll, near)
-                answer = won = winners(votes, None if draws is None else draws[near.queries])[:, 0]
-                if probabilities:
-                    tally = Tally(votes.columns, votes.shares[:, 0], votes.totals[:, 0], self._k, poll.n_columns)
-                    listed, unlisted = smoothing.probabilities(tally)
-                    answer = spread(listed, votes.columns, poll.n_columns, unlisted)
-                    lift_winners(answer, won)
-                result[near.queries] = answer
-
-        self._canvass(queries, own, self._polls[0], count)
-        return results
-
-    @predicting
-    def predict(self, X: Any) -> Array:
-        """The winning classes. X=None predicts each training row from the others."""
-        labels = [
-            classes[codes] for classes, codes in zip(self._classes, self._elect(X, probabilities=False), strict=True)
-        ]
-        return np.column_stack(labels) if self.outputs_2d_ else labels[0]
-
-    @predicting
-    def predict_proba(self, X: Any) -> Any:
-        """(n_queries, n_classes) probabilities in the order of `classes_`, or a list of them for several outputs."""
-        probabilities = self._elect(X, probabilities=True)
-        return probabilities if self.outputs_2d_ else probabilities[0]
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
-
-class VotingRegressor(Regressor, VotingEstimator):
-    def _read_targets(self, y: Any, n_rows: int, kept: Any) -> None:
-        self._y = number_targets(self, y, n_rows)[kept].copy()
-
-    def _targets(self) -> list[Targets]:
-        return [Targets.of_numbers(self._y.reshape(len(self._y), -1))]
-
-    @predicting
-    def predict(self, X: Any) -> Array:
-        """The weighted mean of the voters' targets. X=None predicts each training row from the others."""
-        (queries, own), poll = self._queries(X), self._polls[0]
-        predictions = np.empty((count_rows(queries), poll.n_columns))
-
-        def count(near: Neighbourhood) -> None:
-            predictions[near.queries] = averages(self._vote(poll, near), poll.n_columns)[:, 0]
-
-        self._canvass(queries, own, poll, count)
-        return predictions.reshape(-1, *self._y.shape[1:])
+    The models must be fitted on the same rows, with the same metric and sample weights. Each then gives exactly the
+    answers that it would give alone. All the neighbourhoods are held at once, at 24 bytes for each neighbour.
+    """
+    searcher = models[0]
+    searcher._require_fitted()
+    with using_threads(searcher.n_jobs):
+        queries = searcher._search(X, max(model._k for model in models))
+        return queries._replace(neighbourhoods=list(queries.neighbourhoods))

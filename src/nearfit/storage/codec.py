@@ -24,7 +24,8 @@ _HOMES = {
     "nearfit.auto.source": "Intake",
     "nearfit.estimators.linear": "LinearRegression Ridge",
     "nearfit.estimators.linear_cv": "RidgeClassifierCV RidgeCV",
-    "nearfit.estimators.neighbors": "KNeighborsClassifier KNeighborsRegressor LocalLinearRegressor",
+    "nearfit.estimators.local": "LocalLinearRegressor",
+    "nearfit.estimators.neighbors": "KNeighborsClassifier KNeighborsRegressor",
     "nearfit.estimators.neighbors_cv": "KNeighborsClassifierCV KNeighborsRegressorCV",
     "nearfit.estimators.search": "NearestNeighbors",
     "nearfit.inputs.datasets": "Origin",
@@ -163,6 +164,8 @@ class Decoder:
             return kind(**state)
         if shadowed := [name for name in state if hasattr(kind, name)]:
             raise ValueError(f"{kind.__name__} cannot be given {shadowed[0]!r}")
+        if "_kept" in state:  # Format 1 does not hold a neighbour model's rows of weight 0.
+            state.setdefault("_weightless_X", None)
         instance = object.__new__(kind)
         vars(instance).update(_with_recipe(kind.__name__, state))
         self.models.append(instance)

@@ -4,59 +4,68 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array, spans
-from nearfit.voting.electorate import Neighbourhood, Roll, Targets
-from nearfit.voting.vote import Poll, Weighting
+from nearfit.runtime.arrays import Array, Floats, Ints, spans
+from nearfit.voting.local_ridge import LocalProblems, solve_local
+from nearfit.voting.neighbourhoods import Neighbourhood
+from nearfit.voting.sites import Sites, Targets
+from nearfit.voting.vote import VoteCounter, Weighting
 
-_CELLS_AT_ONCE = 1 << 18
+_CELLS_AT_ONCE = 1 << 17
 
 
-class LocalFits:
-    """A poll in which each site votes for itself gives the weights, ties and kernels included."""
+class LocalRidge:
+    """Local fits to the (n_rows, n_features) training rows X and their (n_rows, n_outputs) values."""
 
-    def __init__(self, roll: Roll, X: Array, values: Array) -> None:
-        self.poll = Poll(roll, Targets.of_classes(roll.site_of, len(roll.site_weights)))
-        self._X, self._values, self._roll = X, values, roll
-        self._rows = np.unique(roll.site_of, return_index=True)[1]
-        self._sums = np.column_stack([np.bincount(roll.site_of, roll.row_weights * column) for column in values.T])
+    def __init__(self, sites: Sites, X: Array, values: Floats) -> None:
+        # A vote in which each site votes for itself gives the weights, ties and kernels included.
+        self.counter = VoteCounter(sites, Targets.of_classes(sites.site_of, len(sites.site_weights)))
+        self.n_outputs = values.shape[1]
+        self._sites = sites
+        self._X = X
+        self._values = values
+        _, self._first_rows = np.unique(sites.site_of, return_index=True)
+        sums = [np.bincount(sites.site_of, sites.row_weights * output) for output in values.T]
+        self._site_sums = np.column_stack(sums)
+        self._site_means = self._site_sums / sites.site_weights[:, None]
 
     def predict(
         self, queries: Array, near: Neighbourhood, k: int, weighting: Weighting, alphas: Sequence[float]
-    ) -> Array:
-        """(n_queries, n_alphas, n_outputs) predictions at the rows `queries`, with weights that add up to k."""
-        votes = self.poll.vote(near, np.array([k]), weighting)
-        used = int(np.flatnonzero(votes.shares[:, 0].any(axis=0))[-1]) + 1
-        sites, shares = votes.columns[:, :used], votes.shares[:, 0, :used]
-        sums, masses = self._sums[sites], self._roll.site_weights[sites]
-        if len(near.own):
-            withheld = (sites == self._roll.site_of[near.own, None]) * self._roll.row_weights[near.own, None]
-            sums, masses = sums - withheld[:, :, None] * self._values[near.own, None], masses - withheld
-        values = sums / np.where(masses > 0, masses, 1)[:, :, None]
-        predictions = np.empty((len(sites), len(alphas), values.shape[2]))
-        for some in spans(len(sites), _CELLS_AT_ONCE // (used * self._X.shape[1])):
-            offsets = self._X[self._rows[sites[some]]] - queries[some, None].astype(np.float64)
-            predictions[some] = _ridge_at_origin(offsets, values[some], shares[some], k, alphas)
+    ) -> Floats:
+        """(n_queries, n_alphas, n_outputs) predictions at the (n_queries, n_features) rows that `near` surrounds."""
+        votes = self.counter.count(near, [k], weighting)
+        n_queries, n_slots = votes.columns.shape
+        n_features = self._X.shape[1]
+        # A neighbourhood found for a larger k has many slots that nobody uses.
+        if n_slots > 2 * k:
+            n_slots = int(np.flatnonzero(votes.shares[:, 0].any(axis=0))[-1]) + 1
+        predictions = np.empty((n_queries, len(alphas), self.n_outputs))
+        for some in spans(n_queries, _CELLS_AT_ONCE // (n_slots * n_features)):
+            sites = votes.columns[some, :n_slots]
+            problems = LocalProblems(
+                queries=np.array(queries[some], np.float64, order="C"),
+                rows=np.ascontiguousarray(self._rows_at(sites), np.float64),
+                values=self._values_at(sites, near.own[some]),
+                shares=np.ascontiguousarray(votes.shares[some, 0, :n_slots]),
+                ks=np.ascontiguousarray(votes.ks[some, 0]),
+            )
+            predictions[some] = solve_local(problems, alphas, k)
         return predictions
 
+    def _rows_at(self, sites: Ints) -> Array:
+        """The (n_queries, n_slots, n_features) features of the sites."""
+        rows = self._first_rows.take(sites)
+        # `take` is the faster, but would first copy all of an array in any other order.
+        return self._X.take(rows, axis=0) if self._X.flags.c_contiguous else self._X[rows]
 
-def _ridge_at_origin(offsets: Array, values: Array, shares: Array, k: int, alphas: Sequence[float]) -> Array:
-    """The value at the origin of one weighted ridge fit for each query, solved in the smaller dimension."""
-    centre, level = shares[:, None] @ offsets, shares[:, None] @ values
-    roots = np.sqrt(k * shares)[:, :, None]
-    design, residuals = (offsets - centre) * roots, (values - level) * roots
-    across = design.swapaxes(1, 2)
-    wide = design.shape[2] > design.shape[1]
-    gram, left, right = (
-        (design @ across, centre @ across, residuals) if wide else (across @ design, centre, across @ residuals)
-    )
-    size, predictions = np.einsum("ijj->i", gram).max(), []
-    for alpha in alphas:
-        if alpha > 1e-8 * size:
-            shift = left @ np.linalg.solve(gram + alpha * np.eye(gram.shape[1]), right)
-        else:  # The Gram matrix has lost the digits that so small a penalty needs.
-            u, s, vt = np.linalg.svd(design, full_matrices=False)
-            real = s > 1e-13 * np.maximum(s[:, :1], np.abs(centre).max(axis=2))
-            gains = np.divide(s, s * s + alpha, out=np.zeros_like(s), where=real)
-            shift = (centre @ vt.swapaxes(1, 2)) * gains[:, None] @ (u.swapaxes(1, 2) @ residuals)
-        predictions.append(level - shift)
-    return np.concatenate(predictions, axis=1)
+    def _values_at(self, sites: Ints, own: Ints) -> Floats:
+        """The (n_queries, n_slots, n_outputs) mean values on the sites, less each query's `own` row if it has one."""
+        values: Floats = self._site_means.take(sites, axis=0)
+        if not len(own):
+            return values
+        queries, slots = np.nonzero(sites == self._sites.site_of[own, None])
+        own_sites = sites[queries, slots]
+        own_weights = self._sites.row_weights[own[queries], None]
+        other_sums = self._site_sums[own_sites] - own_weights * self._values[own[queries]]
+        other_weights = self._sites.site_weights[own_sites, None] - own_weights
+        values[queries, slots] = other_sums / np.where(other_weights > 0, other_weights, 1)
+        return values

@@ -1,86 +1,144 @@
 """From shares of the vote to probabilities that leave room for doubt, and the fit of how much."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 
-from nearfit.runtime.arrays import Array
+from nearfit.runtime.arrays import Floats, Ints
 from nearfit.selection.losses import probability_losses
-from nearfit.selection.softmax import fit_beta, softmax
+from nearfit.selection.softmax import WIDEST_LOGIT, fit_beta, lift_winners
+from nearfit.voting.counting import Votes
+from nearfit.voting.vote import spread
 
 # Inverse distances can be enormous; this keeps their product with beta finite.
 _LARGEST_TOTAL = 1e150
+# The most of each probability that a pseudo count may make up.
+_LARGEST_MIXTURE = 0.999
+# Beta must beat the pseudo count by more than rounding.
+_ROUNDING = 1e-9
 
 
 class Tally(NamedTuple):
-    """The votes at one k."""
+    """The votes on classes at one k. The fields are those of `Votes`."""
 
-    columns: Array
-    shares: Array
-    totals: Array
-    k: int
+    columns: Ints  # (n_queries, n_slots)
+    shares: Floats  # (n_queries, n_slots)
+    totals: Floats  # (n_queries, 1)
+    k: Floats  # (n_queries, 1)
     n_classes: int
 
+    @classmethod
+    def of(cls, votes: Votes, n_classes: int, place: int = 0) -> "Tally":
+        """The votes at the k that stands at `place` among those counted."""
+        totals = votes.totals[:, place, None]
+        return cls(votes.columns, votes.shares[:, place], totals, votes.ks[:, place, None], n_classes)
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Tally]") -> "Tally":
+        """The queries of all the parts, less the last slots if nobody votes for them."""
+        n_slots = max(int(np.flatnonzero(part.shares.any(axis=0))[-1]) + 1 for part in parts)
+        totals = np.concatenate([part.totals for part in parts])
+        columns = np.full((len(totals), n_slots), -1)
+        shares = np.zeros((len(totals), n_slots))
+        start = 0
+        for part in parts:
+            queries = slice(start, start + len(part.totals))
+            slots = slice(min(n_slots, part.shares.shape[1]))
+            columns[queries, slots] = part.columns[:, slots]
+            shares[queries, slots] = part.shares[:, slots]
+            start = queries.stop
+        return cls(columns, shares, totals, np.concatenate([part.k for part in parts]), parts[0].n_classes)
+
     @property
-    def counts_over_k(self) -> Array:
-        return self.shares * (np.minimum(self.totals, _LARGEST_TOTAL) / self.k)[:, None]
+    def counts_over_k(self) -> Floats:
+        """Each slot's Σ m w over k, of shape (n_queries, n_slots)."""
+        return self.shares * (np.minimum(self.totals, _LARGEST_TOTAL) / self.k)
 
     @property
     def n_unlisted(self) -> int:
+        """How many more classes there are than slots."""
         return self.n_classes - int(self.shares.shape[1])
 
-    def of_truth(self, values: Array, codes: Array, otherwise: Array | float = 0.0) -> Array:
-        """From one value for each slot, the true class's."""
+    def of_truth(self, values: Floats, codes: Ints, otherwise: Floats | float = 0.0) -> Floats:
+        """From (n_queries, n_slots) values, those of the true classes `codes`; `otherwise` where one has no slot."""
         is_truth = self.columns == codes[:, None]
         return np.where(is_truth.any(axis=1), np.einsum("ij,ij->i", values, is_truth), otherwise)
 
 
+def _with_pseudo_count(tally: Tally, pseudo_count: float) -> tuple[Floats, Floats]:
+    doubt = pseudo_count / (tally.k + pseudo_count * tally.n_classes)
+    return tally.shares * (1 - doubt * tally.n_classes) + doubt, doubt
+
+
+def _with_softmax(tally: Tally, beta: float) -> tuple[Floats, Floats]:
+    logits = beta * tally.counts_over_k
+    top = logits.max(axis=1, keepdims=True)
+    listed = np.exp(np.maximum(logits - top, -WIDEST_LOGIT))
+    unlisted = np.exp(np.maximum(-top, -WIDEST_LOGIT))
+    # Slots without votes add exactly 0 to a running sum. Their number depends on the batch, and must change no digit.
+    excess = (listed - unlisted).cumsum(axis=1)[:, -1:]
+    total = excess + tally.n_classes * unlisted
+    return listed / total, unlisted / total
+
+
 class Smoothing(NamedTuple):
-    """At most one of the two is set."""
+    """A pseudo count, or a softmax's inverse temperature. With neither, probabilities are the shares of the vote."""
 
     pseudo_count: float | None = None
     beta: float | None = None
 
-    def probabilities(self, tally: Tally) -> tuple[Array, Array]:
-        """The probability of each slot's class, and (as one column) of every class without a slot."""
-        if self.beta is None:
-            count = self.pseudo_count or 0.0
-            doubt = count / (tally.k + count * tally.n_classes)
-            return tally.shares * (1 - doubt * tally.n_classes) + doubt, np.full((len(tally.shares), 1), doubt)
-        with_one_more = softmax(np.pad(tally.counts_over_k, ((0, 0), (0, 1))), self.beta)
-        listed, unlisted = with_one_more[:, :-1], with_one_more[:, -1:]
-        total = listed.sum(axis=1, keepdims=True) + tally.n_unlisted * unlisted
-        return listed / total, unlisted / total
+    def _by_slot(self, tally: Tally) -> tuple[Floats, Floats]:
+        """The (n_queries, n_slots) probabilities, and the (n_queries, 1) probability of each class without a slot."""
+        if self.beta is not None:
+            return _with_softmax(tally, self.beta)
+        if self.pseudo_count:
+            return _with_pseudo_count(tally, self.pseudo_count)
+        return tally.shares, np.zeros(tally.k.shape)
 
-    def losses(self, loss: str, tally: Tally, codes: Array) -> Array:
-        listed, unlisted = self.probabilities(tally)
-        squares = np.einsum("ij,ij->i", listed, listed) + tally.n_unlisted * unlisted[:, 0] ** 2
-        return probability_losses(loss, tally.of_truth(listed, codes, unlisted[:, 0]), squares)
+    def probabilities(self, tally: Tally, winners: Ints | None = None) -> Floats:
+        """The (n_queries, n_classes) probabilities. Any (n_queries,) `winners` of tied votes are made the argmax."""
+        listed, unlisted = self._by_slot(tally)
+        probabilities = spread(listed, tally.columns, tally.n_classes, unlisted)
+        if winners is not None:
+            lift_winners(probabilities, winners)
+        return probabilities
+
+    def losses(self, loss: str, tally: Tally, codes: Ints) -> Floats:
+        """Each query's "log_loss" or "brier" score, given the (n_queries,) true classes."""
+        listed, unlisted = self._by_slot(tally)
+        sum_of_squares = np.einsum("ij,ij->i", listed, listed) + tally.n_unlisted * unlisted[:, 0] ** 2
+        return probability_losses(loss, tally.of_truth(listed, codes, unlisted[:, 0]), sum_of_squares)
 
 
-def _fit_pseudo_count(tally: Tally, codes: Array, weights: Array) -> float:
+def _fit_pseudo_count(tally: Tally, codes: Ints, weights: Floats) -> float:
     """A pseudo count mixes the shares with the uniform distribution, and the log loss is convex in the mixture."""
     # One imagined row that the vote gets wholly wrong, and one wholly right, keep the count positive and finite.
-    shares, weights = np.append(tally.of_truth(tally.shares, codes), [0, 1]), np.append(weights, [1, 1])
-    gaps, most = 1 / tally.n_classes - shares, 0.999
+    shares = np.append(tally.of_truth(tally.shares, codes), [0, 1])
+    weights = np.append(weights, [1, 1])
+    gaps = 1 / tally.n_classes - shares
 
-    def slope(mixture: float) -> float:
+    def likelihood_slope(mixture: float) -> float:
         return float(weights @ (gaps / (shares + mixture * gaps)))
 
-    mixture = most if slope(most) >= 0 else brentq(slope, 0.1 / weights.sum(), most, rtol=1e-9)
-    return float(tally.k * mixture / (1 - mixture) / tally.n_classes)
+    if likelihood_slope(_LARGEST_MIXTURE) >= 0:
+        mixture = _LARGEST_MIXTURE
+    else:
+        mixture = brentq(likelihood_slope, 0.1 / weights.sum(), _LARGEST_MIXTURE, rtol=1e-9)
+    return float(tally.k.max() * mixture / (1 - mixture) / tally.n_classes)
 
 
-def fit_smoothing(tally: Tally, codes: Array, weights: Array, *, bounded: bool) -> Smoothing:
-    """The pseudo count or the beta with the lowest log loss on held-out votes.
+def fit_smoothing(tally: Tally, codes: Ints, weights: Floats, *, bounded: bool) -> Smoothing:
+    """The pseudo count or the beta with the lowest log loss on held-out votes, given (n_queries,) classes and weights.
 
     Beta needs a `bounded` kernel. Under 1 / distance, one row that happened to lie close would bring certainty.
     """
-    counted = Smoothing(pseudo_count=_fit_pseudo_count(tally, codes, weights))
+    by_count = Smoothing(pseudo_count=_fit_pseudo_count(tally, codes, weights))
     if not bounded:
-        return counted
+        return by_count
     scores = tally.counts_over_k
-    softened = Smoothing(beta=fit_beta(scores, tally.of_truth(scores, codes), weights, tally.n_unlisted))
-    losses = [weights @ smoothing.losses("log_loss", tally, codes) for smoothing in (counted, softened)]
-    return softened if losses[1] < losses[0] * (1 - 1e-9) else counted
+    by_softmax = Smoothing(beta=fit_beta(scores, tally.of_truth(scores, codes), weights, tally.n_unlisted))
+    count_loss = weights @ by_count.losses("log_loss", tally, codes)
+    softmax_loss = weights @ by_softmax.losses("log_loss", tally, codes)
+    return by_softmax if softmax_loss < count_loss * (1 - _ROUNDING) else by_count
