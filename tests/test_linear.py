@@ -2,6 +2,7 @@ import json
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,12 @@ from scipy import sparse, stats
 from sklearn import linear_model as peers
 from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit
 
-from nearfit import LinearRegression, Ridge, RidgeClassifierCV, RidgeCV
+from nearfit import LinearRegression, Ridge, RidgeClassifierCV, RidgeCV, load, save
+from nearfit.linear.design import Design
+from nearfit.linear.heldout import HeldOutRidge
+from nearfit.linear.scores import linear_scores
+from nearfit.linear.solve import solve
+from nearfit.tuning.ridge import held_out_residuals
 
 import naive
 from support import public_data
@@ -221,3 +227,126 @@ def test_the_arguments_of_scikit_learn_mean_the_same():
 def test_bad_input_gets_a_clear_error(model, X, y, weights, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y, weights)
+
+
+def test_the_reference_gives_a_lone_constant_column_no_slope():
+    coefficients, level = naive.ridge(np.full((7, 1), 0.1), np.arange(7.0) ** 0.5, 0, 0.3 + np.arange(7.0))
+    assert coefficients[0] == 0
+    assert level == pytest.approx(np.average(np.arange(7.0) ** 0.5, weights=0.3 + np.arange(7.0)))
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(), Ridge(positive=True), RidgeCV(), RidgeClassifierCV()])
+@pytest.mark.parametrize("kind", ["array", "unreadable"])
+def test_too_large_a_problem_is_refused_from_its_shape(model, kind):
+    class Unreadable:
+        shape = (30_001, 30_001)
+
+        def __array__(self, *arguments, **options):
+            pytest.fail("the rows were read")
+
+    X = Unreadable() if kind == "unreadable" else np.broadcast_to(np.float32(np.nan), Unreadable.shape)
+    with pytest.raises(ValueError, match="at most 30,000, but X is 30,001 by 30,001"):
+        model.fit(X, np.arange(30_001) % 2)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, np.asfortranarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("targets", [(), (1,), (5,)])
+def test_a_row_scores_the_same_alone_as_in_a_batch(kind, targets):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(9000, 131)).astype(np.float32).astype(np.float64)
+    X, coefficients, intercepts = kind(values), rng.normal(size=(131, *targets)), rng.normal(size=targets)
+    batch = linear_scores(X, coefficients, intercepts, same_in_any_batch=True)
+    for row in (0, 1, 4321, 8999):
+        alone = linear_scores(X[row : row + 1], coefficients, intercepts, same_in_any_batch=True)
+        assert_array_equal(alone[0], batch[row])
+    assert_allclose(batch, values @ coefficients + intercepts, atol=1e-12)
+    assert_allclose(linear_scores(X, coefficients, intercepts), batch, atol=1e-12)
+
+
+@pytest.mark.parametrize("folds", [None, list(KFold(3).split(range(90)))], ids=["leave-one-out", "folds"])
+@pytest.mark.parametrize("n_levels", [25, 95], ids=["tall", "wide"])
+def test_an_indicator_for_every_level(folds, n_levels):
+    rng = np.random.default_rng(0)
+    levels = np.minimum(rng.geometric(4 / n_levels, 90), n_levels) - 1  # Some levels have one row, and some none.
+    X = np.hstack([rng.normal(size=(90, 3)), np.eye(n_levels)[levels]])
+    Y, weights, alphas = rng.normal(size=(90, 2)), 0.5 + rng.random(90), np.array([10, 0.1, 1e-3])
+    held_out = HeldOutRidge(Design(sparse.csr_array(X), Y, weights, True), alphas, folds)
+    only = np.arange(0, 90, 11)
+    found = held_out_residuals(held_out, alphas, only).in_row_order()
+    assert_array_equal(found.rows, only)
+    for row, predictions in zip(only, found.predictions(), strict=True):
+        train = np.delete(np.arange(90), row) if folds is None else folds[row // 30][0]
+        for alpha, prediction in zip(alphas, predictions, strict=True):
+            coefficients, level = naive.ridge(X[train], Y[train], alpha, weights[train])
+            assert_allclose(prediction, X[row] @ coefficients + level, atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (20, 50), (4400, 2100)], ids=["tall", "wide", "iterated"])
+def test_a_subset_is_fitted_as_its_rows_alone(shape):
+    X = sparse.random_array(shape, density=min(1, 10 / shape[1]), rng=0, format="csr")
+    Y, rows = np.random.default_rng(0).normal(size=(shape[0], 1)), np.arange(1, shape[0], 2)
+    solution = solve(Design(X, Y, None, True).subset(rows), 1.0)
+    assert_allclose(solution.coefficients[:, 0], Ridge().fit(X[rows], Y[rows]).coef_, atol=1e-10)
+
+
+def test_a_nan_in_large_sparse_rows_is_named():
+    X = sparse.random_array((3000, 100_000), density=1e-4, rng=0, format="lil")
+    X[2345, 67_890] = np.nan
+    with pytest.raises(ValueError, match="NaN in row 2345, column 67890"):
+        Ridge().fit(X.tocsr(), np.arange(3000.0))
+
+
+DAMAGE = [
+    *(
+        (name, attribute, change)
+        for name in ("LinearRegression", "Ridge", "RidgeCV", "RidgeClassifierCV")
+        for attribute, change in [
+            ("coef_", lambda coef: coef * np.nan),
+            ("coef_", lambda coef: coef[:, 1:]),
+            ("coef_", lambda coef: coef[None]),
+            ("coef_", lambda coef: coef.astype(complex)),
+            ("intercept_", lambda intercept: intercept + np.inf),
+            ("intercept_", lambda intercept: intercept[:1]),
+            ("feature_names_in_", lambda names: names[1:]),
+        ]
+    ),
+    ("LinearRegression", "coef_se_", lambda errors: errors[0]),
+    ("LinearRegression", "residual_sd_", lambda noise: noise[1:]),
+    ("LinearRegression", "rank_", lambda rank: 99),
+    ("RidgeCV", "coef_path_", lambda path: path[1:]),
+    ("RidgeCV", "alpha_", lambda alpha: np.nan),
+    ("RidgeCV", "selection_", lambda selection: [selection]),
+    ("RidgeClassifierCV", "classes_", lambda classes: classes[1:]),
+    ("RidgeClassifierCV", "beta_", lambda beta: -beta),
+    ("RidgeClassifierCV", "beta_", lambda beta: np.inf),
+]
+
+
+@pytest.mark.parametrize(("name", "attribute", "change"), DAMAGE)
+def test_a_damaged_model_is_refused(name, attribute, change):
+    rng = np.random.default_rng(0)
+    y = np.arange(30) % 3 if name == "RidgeClassifierCV" else rng.normal(size=(30, 3))
+    model = globals()[name]().fit(pd.DataFrame(rng.normal(size=(30, 4)), columns=list("abcd")), y)
+    model._check_state()
+    setattr(model, attribute, change(getattr(model, attribute)))
+    with pytest.raises(ValueError, match="its "):
+        model._check_state()
+
+
+@pytest.mark.parametrize("n_targets", [(), (1,), (2,)])
+@pytest.mark.parametrize("width", [3, 40])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_every_shape_of_fit_is_saved_and_loaded(n_targets, width, intercept, tmp_path):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, width)), rng.normal(size=(20, *n_targets))
+    for model in [
+        LinearRegression(),
+        LinearRegression(positive=True),
+        Ridge(0),
+        Ridge(np.ones(n_targets or 1)),
+        RidgeCV([1, 2], store_cv_results=True, scoring="r2"),
+        RidgeCV([1, 2], store_cv_results=True, alpha_per_target=True),
+        RidgeCV([1, 2], scoring=lambda model, X, y: model.score(X, y)),
+    ]:
+        save(model.set_params(fit_intercept=intercept).fit(X, y), tmp_path / "model")
+        assert_array_equal(load(tmp_path / "model").predict(X), model.predict(X))

@@ -1,99 +1,85 @@
 """Least squares and ridge at a given penalty."""
 
-from functools import partial
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from numbers import Real
+from typing import ClassVar, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin
+from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import Interval
 
-from nearfit.estimators.base import Estimator, fitting, keep_arguments, predicting
-from nearfit.estimators.scoring import Regressor
-from nearfit.estimators.targets import number_targets, row_weights
+from nearfit.estimators.base import fitting, keep_arguments
+from nearfit.estimators.linear_base import SHARED_CONSTRAINTS, LinearRegressor, checked_alphas, require_numbers
 from nearfit.linear.design import Design
-from nearfit.linear.inference import Coefficients
-from nearfit.linear.scores import linear_scores
+from nearfit.linear.inference import CoefficientTable
 from nearfit.linear.solve import Solution, solve, solve_positive
-from nearfit.runtime.arrays import Array
-from nearfit.runtime.shards import Shards
-
-_SHARED_CONSTRAINTS: dict[str, Any] = {
-    "fit_intercept": ["boolean"],
-    "positive": ["boolean"],
-    "n_jobs": [Integral, None],
-}
-
-
-def _checked_scores(coefficients: Array, intercepts: Any, X: Any) -> Array:
-    with np.errstate(invalid="ignore", over="ignore"):
-        scores = linear_scores(X, coefficients.T, intercepts)
-    # Some BLAS builds skip zero coefficients, and so would hide a NaN.
-    if not (np.isfinite(scores).all() and coefficients.all()):
-        Design(X, np.empty((X.shape[0], 0)), None, False).require_finite()
-    return scores
-
-
-class LinearModel(Estimator):
-    fit_intercept: bool
-    coef_: Array
-    intercept_: Any
-
-    def _design(self, X: Any, Y: Array, weights: Array | None) -> Design:
-        return Design(X, Y.reshape(len(Y), -1), weights, bool(self.fit_intercept))
-
-    def _adopt(self, solution: Solution, n_rows: int, *, one_target: bool) -> None:
-        self.coef_ = np.ascontiguousarray(solution.coefficients.T[0] if one_target else solution.coefficients.T)
-        self.intercept_ = (
-            0.0 if not self.fit_intercept else solution.intercepts[0] if one_target else solution.intercepts
-        )
-        self.n_samples_fit_ = n_rows
-
-    def _scores(self, X: Any) -> Array:
-        X, score = self._matrix(X, reset=False), partial(_checked_scores, self.coef_, self.intercept_)
-        return X.gather(score) if isinstance(X, Shards) else score(X)
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        if not np.isfinite(np.zeros(self.n_features_in_) @ self.coef_.T + self.intercept_).all():
-            raise ValueError("its coefficients are not finite")
-
-    def _names(self) -> list[str]:
-        return list(getattr(self, "feature_names_in_", [f"x{column}" for column in range(self.n_features_in_)]))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-
-class LinearRegressor(MultiOutputMixin, Regressor, LinearModel):
-    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Design, bool]:
-        X = self._matrix(X, reset=True)
-        y = number_targets(self, y, X.shape[0])
-        return self._design(X, y, row_weights(sample_weight, X.shape[0])), y.ndim == 1
-
-    @predicting
-    def predict(self, X: Any) -> Array:
-        return self._scores(X)
+from nearfit.runtime.arrays import Floats, UserData
 
 
 class LinearRegression(LinearRegressor):
-    """Least squares, with standard errors. Dependent columns get the minimum-norm answer.
+    """Ordinary least squares, with standard errors.
 
-    `positive` forbids negative coefficients. `copy_X` and `tol` are accepted and change nothing.
-    Sample weights are precisions: scaling them all changes no standard error.
+    Minimises ‖Xw + b - y‖² over the coefficients w and the intercept b. If columns are dependent, the answer is
+    the one of least norm. The rows or the columns must number at most 30,000, unless X is sparse.
+
+    Parameters
+    ----------
+    fit_intercept : bool, default=True
+        Whether to fit an intercept. Beside one, a column that varies only by rounding
+        counts as constant, and gets a coefficient of 0.
+    copy_X : bool, default=True
+        Accepted as in scikit-learn, and ignored: X is never changed.
+    tol : float, default=1e-6
+        Accepted as in scikit-learn, and ignored: the answer always has full accuracy.
+    n_jobs : int, default=None
+        The number of threads that pass over the rows. None and -1 use every core that the process is allowed.
+    positive : bool, default=False
+        Whether to forbid negative coefficients. Such a fit has no standard errors.
 
     Attributes
     ----------
-    coef_, coef_se_, coef_t_ : (n_features,) or (n_targets, n_features)
-    intercept_, intercept_se_, intercept_t_ : a number or (n_targets,)
-    rank_ : of X, after centring if there is an intercept. None where it was not computed.
-    residual_sd_, residual_dof_ : the estimate of the noise, and its degrees of freedom
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients. They have two axes if y had.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept, or 0.0 if none is fitted.
+    coef_se_, coef_t_ : ndarray of the shape of `coef_`
+        The coefficients' standard errors, and the coefficients over them. They are NaN if no degrees of freedom
+        are left for the noise, if `rank_` is None, and mostly if the columns outnumber the rows.
+    intercept_se_, intercept_t_ : float or ndarray of shape (n_targets,)
+        The same for the intercept.
+    rank_ : int or None
+        The rank of X, after centring if there is an intercept. None with `positive`, and for sparse data of over
+        2,000 rows and columns that is solved by iteration.
+    residual_sd_ : float or ndarray of shape (n_targets,)
+        The estimated standard deviation of the noise, in a row of weight 1.
+    residual_dof_ : int
+        Its degrees of freedom: the rows with a positive weight, less the rank and the intercept.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names. Present only if X was a data frame whose column names are all strings.
+    n_samples_fit_ : int
+        The number of rows seen in `fit`.
+
+    Examples
+    --------
+    >>> from nearfit import LinearRegression
+    >>> model = LinearRegression().fit([[1], [2], [3], [4]], [3.1, 4.9, 7.2, 8.8])
+    >>> model.coef_.round(2), model.coef_se_.round(2)
+    (array([1.94]), array([0.09]))
+    >>> model.predict([[5]]).round(2)
+    array([10.85])
     """
 
-    _parameter_constraints: ClassVar = _SHARED_CONSTRAINTS
+    _parameter_constraints: ClassVar = {**SHARED_CONSTRAINTS, "positive": ["boolean"]}
     positive: bool
+
+    coef_se_: Floats
+    coef_t_: Floats
+    intercept_se_: float | Floats
+    intercept_t_: float | Floats
+    rank_: int | None
+    residual_sd_: float | Floats
+    residual_dof_: int
 
     def __init__(
         self,
@@ -107,73 +93,204 @@ class LinearRegression(LinearRegressor):
         keep_arguments(self, locals())
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        design, one_target = self._read(X, y, sample_weight)
-        solution = (solve_positive if self.positive else solve)(design, 0.0)
-        n_rows = design.n_rows if design.weights is None else np.count_nonzero(design.weights)
-        self.rank_ = None if np.isnan(solution.dof) else int(solution.dof)
-        self.residual_dof_ = int(n_rows - design.intercept - (self.rank_ or 0))
-        noise, spreads = np.full(design.Y.shape[1], np.nan), np.full(design.width + 1, np.nan)
-        if solution.residual_squares is not None and solution.variances is not None and self.residual_dof_ > 0:
-            noise, spreads = (
-                np.sqrt(np.maximum(solution.residual_squares, 0) / self.residual_dof_),
-                np.sqrt(solution.variances),
-            )
-        self.residual_sd_ = noise[0] if one_target else noise
-        with np.errstate(divide="ignore", invalid="ignore"):
-            errors = np.multiply.outer(self.residual_sd_, spreads)
-            self.coef_se_, self.intercept_se_ = errors[..., :-1], errors[..., -1][()]
-            self._adopt(solution, design.n_rows, one_target=one_target)
-            self.coef_t_, self.intercept_t_ = self.coef_ / self.coef_se_, self.intercept_ / self.intercept_se_
+    def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
+        """Find the coefficients and their standard errors.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask collection} of shape (n_rows, n_features)
+            Finite numbers. X is never changed, and a NumPy array or memory map is read in place.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets.
+        sample_weight : float or array-like of shape (n_rows,), default=None
+            The weight of each row's squared error. None gives every row 1.
+            Weights are precisions, so scaling them all changes no standard error.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        design, y = self._read(X, y, sample_weight, may_iterate=not self.positive)
+        solver = solve_positive if self.positive else solve
+        solution = solver(design, 0.0)
+        self._adopt([solution], design.n_rows, one_target=y.ndim == 1)
+        self._estimate_errors(design, solution)
         return self
 
-    def _table(self, target: int) -> Coefficients:
-        values = np.append(
-            np.atleast_2d(self.coef_)[target], np.atleast_1d(self.intercept_)[target * self.fit_intercept]
-        )
-        errors = np.append(np.atleast_2d(self.coef_se_)[target], np.atleast_1d(self.intercept_se_)[target])
-        order = np.arange(-1 if self.fit_intercept else 0, self.n_features_in_)
-        names = [*self._names(), "intercept"]
-        return Coefficients([names[place] for place in order], values[order], errors[order], self.residual_dof_)
+    def _estimate_errors(self, design: Design, solution: Solution) -> None:
+        self.rank_ = None if np.isnan(solution.dof) else int(solution.dof)
+        n_intercepts = 1 if design.intercept else 0
+        self.residual_dof_ = design.n_weighted_rows - n_intercepts - (self.rank_ or 0)
 
-    def conf_int(self, level: float = 0.95) -> Array:
-        """Confidence intervals as (n_terms, 2), or (n_targets, n_terms, 2). An intercept is the first term."""
+        if solution.residual_squares is None or solution.variances is None or self.residual_dof_ <= 0:
+            residual_sds = np.full(design.n_targets, np.nan)
+            errors_at_unit_noise = np.full(design.width + 1, np.nan)
+        else:
+            residual_sds = np.sqrt(np.maximum(solution.residual_squares, 0) / self.residual_dof_)
+            errors_at_unit_noise = np.sqrt(solution.variances)
+        self.residual_sd_ = residual_sds if self._target_shape else residual_sds[0]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            self.coef_se_ = np.multiply.outer(self.residual_sd_, errors_at_unit_noise[:-1])
+            self.intercept_se_ = self.residual_sd_ * errors_at_unit_noise[-1]
+            self.coef_t_ = self.coef_ / self.coef_se_
+            self.intercept_t_ = self.intercept_ / self.intercept_se_
+
+    def _tables(self) -> list[CoefficientTable]:
+        """One for each target."""
+        names = self._feature_names()
+        values = np.atleast_2d(self.coef_)
+        errors = np.atleast_2d(self.coef_se_)
+        if self.fit_intercept:
+            names = ["intercept", *names]
+            values = np.insert(values, 0, self.intercept_, axis=1)
+            errors = np.insert(errors, 0, self.intercept_se_, axis=1)
+        return [CoefficientTable(names, *target, self.residual_dof_) for target in zip(values, errors, strict=True)]
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """Confidence intervals for the intercept and the coefficients, from Student's t.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The confidence level, between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n_terms, 2) or (n_targets, n_terms, 2)
+            The lower and upper limits. The terms are the intercept, if one is fitted, and then the columns.
+
+        Examples
+        --------
+        >>> from nearfit import LinearRegression
+        >>> LinearRegression().fit([[1], [2], [3], [4]], [3.1, 4.9, 7.2, 8.8]).conf_int().round(2)
+        array([[0.08, 2.22],
+               [1.55, 2.33]])
+        """
         self._require_fitted()
-        intervals = np.array([self._table(target).intervals(level) for target in range(np.size(self.residual_sd_))])
-        return intervals if self.coef_.ndim == 2 else intervals[0]
+        intervals = np.array([table.intervals(level) for table in self._tables()])
+        return intervals if self._target_shape else intervals[0]
 
     def summary(self, level: float = 0.95) -> str:
-        """A table of the coefficients with their standard errors, t and p values and confidence intervals."""
+        """A table of the coefficients with their standard errors, t and p values and confidence intervals.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The confidence level, between 0 and 1.
+
+        Returns
+        -------
+        str
+            Text to print, with one table for each target.
+
+        Examples
+        --------
+        >>> from nearfit import LinearRegression
+        >>> print(LinearRegression().fit([[1], [2], [3], [4]], [3.1, 4.9, 7.2, 8.8]).summary())
+        Least squares: 4 rows, residual SD 0.20248 on 2 degrees of freedom
+                    coefficient   std. error         t         p                95% interval
+        intercept          1.15        0.248      4.64     0.043           0.082977 to 2.217
+        x0                 1.94      0.09055      21.4    0.0022            1.5504 to 2.3296
+        """
         self._require_fitted()
         sections = []
-        for target, noise in enumerate(np.atleast_1d(self.residual_sd_)):
-            heading = f"Least squares{f', target {target}' * (self.coef_.ndim == 2)}: {self.n_samples_fit_:,} rows"
-            heading += f", residual SD {noise:.5g} on {self.residual_dof_:,} degrees of freedom"
+        for target, table in enumerate(self._tables()):
+            title = f"Least squares, target {target}" if self._target_shape else "Least squares"
+            residual_sd = np.atleast_1d(self.residual_sd_)[target]
+            lines = [
+                f"{title}: {self.n_samples_fit_:,} rows, "
+                f"residual SD {residual_sd:.5g} on {self.residual_dof_:,} degrees of freedom"
+            ]
             if self.rank_ is not None and self.rank_ < self.n_features_in_:
-                heading += (
-                    f"\nThe {self.n_features_in_} columns have rank {self.rank_}; this is the minimum-norm answer."
+                lines.append(
+                    f"The {self.n_features_in_} columns have rank {self.rank_}; this is the minimum-norm answer."
                 )
-            sections.append(f"{heading}\n{self._table(target).render(level)}")
+            lines.append(table.render(level))
+            sections.append("\n".join(lines))
         return "\n\n".join(sections)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        for name in ("coef_se_", "coef_t_"):
+            require_numbers(name, getattr(self, name), self.coef_.shape)
+        for name in ("intercept_se_", "intercept_t_", "residual_sd_"):
+            require_numbers(name, getattr(self, name), self._target_shape)
+        require_numbers("residual_dof_", self.residual_dof_, (), finite=True)
+        if self.rank_ is not None and self.rank_ not in range(self.n_features_in_ + 1):
+            raise ValueError("its rank_ is not a count of columns")
 
 
 class Ridge(LinearRegressor):
-    """Least squares plus alpha ‖w‖². A penalty λ on the mean squared error is alpha = n λ.
+    """Least squares with a penalty on the size of the coefficients.
 
-    `alpha` may give one value for each target. `positive` forbids negative coefficients. `copy_X`, `max_iter`,
-    `tol`, `solver` and `random_state` are accepted and change nothing. `dof_` is Σ s² / (s² + alpha).
+    Minimises ‖Xw + b - y‖² + alpha ‖w‖² over the coefficients w and the intercept b. A penalty λ on the mean squared
+    error of n rows is alpha = nλ. The rows or the columns must number at most 30,000, unless X is sparse.
+
+    Parameters
+    ----------
+    alpha : float or array-like of shape (n_targets,), default=1.0
+        The penalty, or one for each target. It may not be negative, and 0 is least squares.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised. Beside one, a column that varies only by rounding
+        counts as constant, and gets a coefficient of 0.
+    copy_X : bool, default=True
+        Accepted as in scikit-learn, and ignored: X is never changed.
+    max_iter : int, default=None
+        Accepted as in scikit-learn, and ignored.
+    tol : float, default=1e-4
+        Accepted as in scikit-learn, and ignored: the answer always has full accuracy.
+    solver : str, default="auto"
+        Accepted as in scikit-learn, and ignored: the fastest method that is accurate for the data is used.
+    positive : bool, default=False
+        Whether to forbid negative coefficients.
+    random_state : int or RandomState, default=None
+        Accepted as in scikit-learn, and ignored: nothing is random.
+    n_jobs : int, default=None
+        The number of threads that pass over the rows. None and -1 use every core that the process is allowed.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients. They have two axes if there are several targets.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept, or 0.0 if none is fitted.
+    dof_ : float or ndarray of shape (n_targets,)
+        The degrees of freedom, Σ s² / (s² + alpha) over the singular values s of X, for each alpha given. NaN with
+        `positive`, and for sparse data of over 2,000 rows and columns that is solved by iteration.
+    n_iter_ : int
+        Always 1.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names. Present only if X was a data frame whose column names are all strings.
+    n_samples_fit_ : int
+        The number of rows seen in `fit`.
+
+    Examples
+    --------
+    >>> from nearfit import Ridge
+    >>> model = Ridge(alpha=2).fit([[-1], [1]], [7, 13])
+    >>> model.coef_.round(2), round(model.dof_, 2)
+    (array([1.5]), 0.5)
+    >>> model.predict([[2]]).round(2)
+    array([13.])
     """
 
     _parameter_constraints: ClassVar = {
-        **_SHARED_CONSTRAINTS,
+        **SHARED_CONSTRAINTS,
+        "positive": ["boolean"],
         "alpha": [Interval(Real, 0, None, closed="left"), "array-like"],
     }
-    alpha: Any
+    alpha: UserData
     positive: bool
+
+    dof_: float | Floats
+    n_iter_: int
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
         copy_X: bool = True,
@@ -181,32 +298,45 @@ class Ridge(LinearRegressor):
         tol: float = 1e-4,
         solver: str = "auto",
         positive: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        design, _ = self._read(X, y, sample_weight)
-        alphas, solver = checked_alphas(self.alpha), solve_positive if self.positive else solve
+    def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
+        """Find the coefficients.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask collection} of shape (n_rows, n_features)
+            Finite numbers. X is never changed, and a NumPy array or memory map is read in place.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets.
+        sample_weight : float or array-like of shape (n_rows,), default=None
+            The weight of each row's squared error. None gives every row 1.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        design, _ = self._read(X, y, sample_weight, may_iterate=not self.positive)
+        alphas = checked_alphas(self.alpha).tolist()
+        solver = solve_positive if self.positive else solve
         if len(alphas) == 1:
-            solution = solver(design, float(alphas[0]))
-        elif len(alphas) == design.Y.shape[1]:
-            each = [
-                solver(self._design(design.X, y, design.weights), alpha)
-                for y, alpha in zip(design.Y.T, alphas, strict=True)
-            ]
-            solution = Solution.side_by_side(each)
+            solutions = [solver(design, alphas[0])]
+            self.dof_ = solutions[0].dof
+        elif len(alphas) == design.n_targets:
+            designs = self._one_design_per_target(design)
+            solutions = [solver(one_target, alpha) for one_target, alpha in zip(designs, alphas, strict=True)]
+            self.dof_ = np.array([solution.dof for solution in solutions], np.float64)
         else:
-            raise ValueError(f"There are {design.Y.shape[1]} targets but {len(alphas)} values of alpha.")
-        self.dof_, self.n_iter_ = solution.dof, 1
-        self._adopt(solution, design.n_rows, one_target=design.Y.shape[1] == 1)
+            raise ValueError(f"There are {design.n_targets} targets but {len(alphas)} values of alpha.")
+        self.n_iter_ = 1
+        self._adopt(solutions, design.n_rows, one_target=design.n_targets == 1)
         return self
 
-
-def checked_alphas(alphas: Any) -> Array:
-    values = np.ravel(np.asarray(alphas, np.float64))
-    if not (len(values) and np.isfinite(values).all() and values.min() >= 0):
-        raise ValueError(f"Each alpha must be a finite number that is not negative, but got {alphas!r}.")
-    return values
+    def _check_state(self) -> None:
+        super()._check_state()
+        require_numbers("dof_", self.dof_, (), self._target_shape)

@@ -1,126 +1,113 @@
 """Ridge regression and classification that choose alpha on held-out rows."""
 
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 
 from nearfit.estimators.base import fitting, keep_arguments, predicting
-from nearfit.estimators.linear import LinearModel, LinearRegressor, checked_alphas
+from nearfit.estimators.linear_base import LinearRegressor, require_numbers
+from nearfit.estimators.linear_scorers import Scorer, class_probabilities
+from nearfit.estimators.linear_tuned import TUNING_CONSTRAINTS, TunedRidge
 from nearfit.estimators.scoring import Classifier
-from nearfit.estimators.targets import encode_labels, gathered, label_targets, row_weights
+from nearfit.estimators.targets import encode_labels, label_targets, row_weights
 from nearfit.linear.design import Design
-from nearfit.linear.heldout import HeldOutRidge
-from nearfit.linear.solve import Solution
-from nearfit.runtime.arrays import Array
-from nearfit.selection.curve import RULES, Selection
-from nearfit.selection.folds import Fold, make_folds
+from nearfit.runtime.arrays import Array, Floats, Ints, UserData
+from nearfit.selection.folds import Fold
 from nearfit.selection.losses import CLASS_LOSSES, NUMBER_LOSSES
-from nearfit.selection.plot import plot_path
-from nearfit.selection.softmax import lift_winners, softmax
-from nearfit.tuning.ridge import class_columns, class_scores, fit_temperatures, held_out_residuals, select_alpha
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-_LOSS_OF_SCORING = {
-    "neg_mean_squared_error": "mse",
-    "neg_root_mean_squared_error": "mse",
-    "r2": "mse",
-    "neg_mean_absolute_error": "mae",
-    "accuracy": "error",
-    "neg_log_loss": "log_loss",
-    "neg_brier_score": "brier",
-}
-_PATH_CELLS = 1 << 20
-
-
-def _constraints(losses: tuple[str, ...]) -> dict[str, Any]:
-    return {
-        "fit_intercept": ["boolean"],
-        "loss": [StrOptions(set(losses))],
-        "scoring": [StrOptions({name for name, loss in _LOSS_OF_SCORING.items() if loss in losses}), None],
-        "rule": [StrOptions(set(RULES))],
-        "n_jobs": [Integral, None],
-    }
-
-
-class TunedRidge(LinearModel):
-    alphas: Any
-    cv: Any
-    loss: str
-    scoring: str | None
-    rule: str
-    store_cv_results: bool
-    selection_: Any
-    alpha_: Any
-
-    def _folds(self, design: Design, y: Any, groups: Any, classes: Array | None = None) -> list[Fold] | None:
-        cv = "loo" if self.cv is None else self.cv
-        return make_folds(cv, design.n_rows, classes=classes, groups=gathered(groups), y=gathered(y))
-
-    def _tune(self, design: Design, folds: list[Fold] | None) -> tuple[HeldOutRidge, Selection, Solution]:
-        held_out = HeldOutRidge(
-            design, None if self.alphas is None else np.unique(checked_alphas(self.alphas))[::-1].copy(), folds
-        )
-        selection = select_alpha(
-            held_out, _LOSS_OF_SCORING.get(self.scoring or "", self.loss), leave_one_out=folds is None
-        )
-        return held_out, selection, held_out.solve(selection.pick(self.rule))
-
-    def _record(self, held_out: HeldOutRidge, selection: Selection, solution: Solution) -> None:
-        self.selection_, self.alpha_, self.dof_ = selection, selection.pick(self.rule), solution.dof
-        self.best_score_ = -float(selection.mean.min())
-        n_targets = max(1, _PATH_CELLS // (self.n_features_in_ * len(selection.candidates)))
-        self.coef_path_ = np.ascontiguousarray(
-            held_out.coefficients(selection.candidates, n_targets).transpose(1, 2, 0)
-        )
-        if self.store_cv_results:
-            given = selection.candidates if self.alphas is None else checked_alphas(self.alphas)
-            residuals = held_out_residuals(held_out, given)
-            self.cv_results_ = np.square(residuals.values[np.argsort(residuals.rows)]).swapaxes(1, 2)
-
-    def plot_path(self, ax: "Axes | None" = None, *, target: int = 0, x: str = "candidates") -> "Axes":
-        """Draw each coefficient against alpha or, with x="dof", the degrees of freedom."""
-        self._require_fitted()
-        if not isinstance(self.selection_, Selection) or not 0 <= target < self.coef_path_.shape[1]:
-            raise ValueError(f"The model has no coefficient path for target {target}.")
-        return plot_path(self.selection_, self.coef_path_[:, target], self._names(), self.rule, ax, x)
+from nearfit.tuning.ridge import class_columns, class_scores, fit_temperatures
 
 
 class RidgeCV(TunedRidge, LinearRegressor):
-    """`Ridge` with alpha chosen from one factorisation.
+    """Ridge regression that chooses its penalty on held-out rows.
+
+    Minimises ‖Xw + b - y‖² + alpha ‖w‖² over the coefficients w and the intercept b. One factorisation gives the
+    exact held-out predictions at every alpha. The rows or the columns must number at most 30,000.
 
     Parameters
     ----------
-    alphas : the candidates. None takes 50 that span the data's spectrum.
-    cv : "loo", a number of folds, a scikit-learn splitter, or a list of (train, test) index pairs.
-    loss : "mse" or "mae". `scoring` takes scikit-learn's names for the same.
-    rule : "best" or "one_se".
-    alpha_per_target : choose for each target alone; `alpha_` and `selection_` then list them.
-    store_cv_results : keep each row's squared held-out errors in `cv_results_`.
-    gcv_mode : accepted, and changes nothing.
+    alphas : float or array-like of shape (n_alphas,), default=None
+        The penalties to try, none negative. None takes 50, from 100 times the largest squared singular value of X
+        to a thousandth of the smallest, so that the grid suits any units.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised. Beside one, a column that varies only by rounding
+        counts as constant, and gets a coefficient of 0.
+    cv : "loo", None, int, splitter or iterable of (train, test) index pairs, default="loo"
+        How rows are held out. "loo" and None leave out one row at a time, at little more than the cost of one fit.
+        An integer is that many folds, shuffled with a fixed seed. One pair is a tuning set.
+    loss : {"mse", "mae"}, default="mse"
+        The held-out loss to minimise: the mean squared or absolute error.
+    rule : {"best", "one_se"}, default="best"
+        "best" takes the largest alpha at the lowest mean loss. "one_se" takes the largest within one standard
+        error of that.
+    scoring : str or callable, default=None
+        A scorer that replaces `loss`: a name from `sklearn.metrics.get_scorer_names()`, such as "r2", the
+        result of `make_scorer`, or a function `scorer(estimator, X, y)` for which greater is better. Under folds,
+        its values on the folds are averaged. Under leave-one-out it is called once for each alpha, with all the
+        held-out predictions as X and an estimator that passes them on. It gets the weights if it takes them.
+    gcv_mode : str, default=None
+        Accepted as in scikit-learn, and ignored: the fastest method that is accurate for the data is used.
+    store_cv_results : bool, default=False
+        Whether to keep each held-out row's results in `cv_results_`.
+    alpha_per_target : bool, default=False
+        Whether each of several targets gets its own alpha. `alpha_`, `best_score_`, `dof_` and `selection_` then
+        have an entry for each, and there is no `coef_path_`.
+    n_jobs : int, default=None
+        The number of threads that pass over the rows. None and -1 use every core that the process is allowed.
 
     Attributes
     ----------
-    alpha_, selection_, coef_, intercept_, dof_
-    coef_path_ : (n_alphas, n_targets, n_features), for the first targets only if that is over a million numbers.
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients at `alpha_`, fitted on all the rows. They have two axes if there are several targets.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept, or 0.0 if none is fitted.
+    alpha_ : float or ndarray of shape (n_targets,)
+        The chosen penalty.
+    best_score_ : float or ndarray of shape (n_targets,)
+        The scorer's greatest held-out value or, without `scoring`, minus the lowest mean loss.
+    dof_ : float or ndarray of shape (n_targets,)
+        The degrees of freedom, Σ s² / (s² + alpha_) over the singular values s of X.
+    selection_ : Selection or list of Selection
+        The tuning curve: `candidates` (largest first), `mean`, `se`, `dof`, `fold_losses`, `best`, `one_se` and
+        `plot()`. It holds losses, so a score appears as its loss or with its sign changed.
+    coef_path_ : ndarray of shape (n_alphas, n_targets, n_features)
+        The coefficients at each of `selection_.candidates`. Past a million numbers, only the first targets are kept.
+    cv_results_ : ndarray of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
+        With `store_cv_results`, each held-out row's squared errors or, with `scoring`, its predictions. The alphas
+        are in the order given.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names. Present only if X was a data frame whose column names are all strings.
+    n_samples_fit_ : int
+        The number of rows seen in `fit`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from nearfit import RidgeCV
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = RidgeCV([0.001, 0.01, 0.1, 1], scoring="r2").fit(X, y)
+    >>> model.alpha_, round(model.best_score_, 3)
+    (0.01, 0.494)
+    >>> model.predict(X[:2]).round()
+    array([204.,  70.])
     """
 
-    _parameter_constraints: ClassVar = _constraints(NUMBER_LOSSES)
+    _parameter_constraints: ClassVar = {**TUNING_CONSTRAINTS, "loss": [StrOptions(set(NUMBER_LOSSES))]}
     alpha_per_target: bool
 
     def __init__(
         self,
-        alphas: Any = None,
+        alphas: ArrayLike | None = None,
         *,
         fit_intercept: bool = True,
-        cv: Any = "loo",
+        cv: UserData = "loo",
         loss: str = "mse",
         rule: str = "best",
-        scoring: str | None = None,
+        scoring: str | Scorer | None = None,
         gcv_mode: str | None = None,
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
@@ -129,88 +116,260 @@ class RidgeCV(TunedRidge, LinearRegressor):
         keep_arguments(self, locals())
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        design, one_target = self._read(X, y, sample_weight)
+    def fit(self, X: UserData, y: UserData, sample_weight: UserData = None, groups: UserData = None) -> Self:
+        """Choose alpha on held-out rows, and then fit all the rows with it.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask collection} of shape (n_rows, n_features)
+            Finite numbers. X is never changed, and a NumPy array or memory map is read in place.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets.
+        sample_weight : float or array-like of shape (n_rows,), default=None
+            The weight of each row's squared error, in fitting and in the held-out loss. None gives every row 1.
+        groups : array-like of shape (n_rows,), default=None
+            Rows that share a value are held out together, so `cv="loo"` leaves out one group at a time.
+            A splitter is given them to use as it will.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        design, targets = self._read(X, y, sample_weight)
         folds = self._folds(design, y, groups)
-        if self.alpha_per_target and design.Y.shape[1] > 1:
-            each = [self._tune(self._design(design.X, column, design.weights), folds)[1:] for column in design.Y.T]
-            self.selection_, solution = (
-                [selection for selection, _ in each],
-                Solution.side_by_side([s for _, s in each]),
-            )
-            self.alpha_, self.dof_ = (
-                np.array([selection.pick(self.rule) for selection in self.selection_]),
-                solution.dof,
-            )
-        else:
-            held_out, selection, solution = self._tune(design, folds)
-            self._record(held_out, selection, solution)
-            if self.store_cv_results and one_target:
-                self.cv_results_ = self.cv_results_[:, 0]
-        self._adopt(solution, design.n_rows, one_target=design.Y.shape[1] == 1)
+        one_target = design.n_targets == 1
+        if self.alpha_per_target and not one_target:
+            self._fit_each_target(design, folds, X)
+            return self
+        held_out = self._hold_out(design, folds)
+        choice = self._choose(held_out, X, design.Y[:, 0] if one_target else design.Y)
+        self._record(held_out, choice)
+        if self.store_cv_results and targets.ndim == 1:
+            self.cv_results_ = self.cv_results_[:, 0]
+        self._adopt([choice.solution], design.n_rows, one_target=one_target)
         return self
+
+    def _fit_each_target(self, design: Design, folds: list[Fold] | None, X: UserData) -> None:
+        choices = [
+            self._choose(self._hold_out(one_target, folds), X, one_target.Y[:, 0])
+            for one_target in self._one_design_per_target(design)
+        ]
+        self.selection_ = [choice.selection for choice in choices]
+        self.alpha_ = np.array([choice.alpha for choice in choices])
+        self.best_score_ = np.array([choice.best_score for choice in choices])
+        self.dof_ = np.array([choice.solution.dof for choice in choices], np.float64)
+        if self.store_cv_results:
+            self.cv_results_ = np.concatenate([choice.cv_results for choice in choices], axis=1)
+        self._adopt([choice.solution for choice in choices], design.n_rows, one_target=False)
 
 
 class RidgeClassifierCV(Classifier, TunedRidge):
-    """Ridge regression onto ±1 for each class, with a softmax whose temperature is fitted on held-out scores.
+    """A linear classifier: ridge regression onto ±1 for each class, with its penalty chosen on held-out rows.
 
-    As `RidgeCV`, but `loss` may also be "error", "log_loss" or "brier", and `class_weight` is a dict or
-    "balanced". `beta_` is the softmax's inverse temperature.
+    The class with the greatest score is predicted. Probabilities are a softmax of the scores, whose temperature is
+    fitted on held-out rows. The rows or the columns must number at most 30,000.
+
+    Parameters
+    ----------
+    alphas : float or array-like of shape (n_alphas,), default=None
+        The penalties to try, none negative. None takes 50, from 100 times the largest squared singular value of X
+        to a thousandth of the smallest, so that the grid suits any units.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised. Beside one, a column that varies only by rounding
+        counts as constant, and gets a coefficient of 0.
+    cv : "loo", None, int, splitter or iterable of (train, test) index pairs, default="loo"
+        How rows are held out. "loo" and None leave out one row at a time, at little more than the cost of one fit.
+        An integer is that many folds, stratified and shuffled with a fixed seed. One pair is a tuning set.
+    loss : {"mse", "mae", "error", "log_loss", "brier"}, default="mse"
+        The held-out loss to minimise: the mean squared or absolute gap between the scores and ±1, the error rate,
+        or the log loss or Brier score of the probabilities.
+    rule : {"best", "one_se"}, default="best"
+        "best" takes the largest alpha at the lowest mean loss. "one_se" takes the largest within one standard
+        error of that.
+    class_weight : dict or "balanced", default=None
+        A factor on the weight of each class's rows, by label. "balanced" gives every class the same total weight.
+    scoring : str or callable, default=None
+        A scorer that replaces `loss`: a name from `sklearn.metrics.get_scorer_names()`, such as "roc_auc", the
+        result of `make_scorer`, or a function `scorer(estimator, X, y)` for which greater is better. Under folds,
+        its values on the folds are averaged. Under leave-one-out it is called once for each alpha, with all the
+        held-out scores as X and an estimator that passes them on. It gets the weights if it takes them.
+    store_cv_results : bool, default=False
+        Whether to keep each held-out row's results in `cv_results_`.
+    n_jobs : int, default=None
+        The number of threads that pass over the rows. None and -1 use every core that the process is allowed.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
+    coef_ : ndarray of shape (n_targets, n_features)
+        The coefficients at `alpha_`, fitted on all the rows. There is a target for each class, but two classes have
+        only the second's.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercepts, or 0.0 if none is fitted.
+    alpha_ : float
+        The chosen penalty.
+    beta_ : float
+        The softmax's inverse temperature.
+    best_score_ : float
+        The scorer's greatest held-out value or, without `scoring`, minus the lowest mean loss.
+    dof_ : float
+        The degrees of freedom, Σ s² / (s² + alpha_) over the singular values s of X.
+    selection_ : Selection
+        The tuning curve: `candidates` (largest first), `mean`, `se`, `dof`, `fold_losses`, `best`, `one_se` and
+        `plot()`. It holds losses, so a score appears as its loss or with its sign changed.
+    coef_path_ : ndarray of shape (n_alphas, n_targets, n_features)
+        The coefficients at each of `selection_.candidates`. Past a million numbers, only the first targets are kept.
+    cv_results_ : ndarray of shape (n_rows, n_targets, n_alphas)
+        With `store_cv_results`, each held-out row's squared errors or, with `scoring`, its scores. The alphas are
+        in the order given.
+    n_features_in_ : int
+        The number of columns seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names. Present only if X was a data frame whose column names are all strings.
+    n_samples_fit_ : int
+        The number of rows seen in `fit`.
+
+    Examples
+    --------
+    >>> from nearfit import RidgeClassifierCV
+    >>> X, y = [[0], [1], [2], [4], [5], [6]], ["low", "low", "low", "high", "high", "high"]
+    >>> model = RidgeClassifierCV([0.1, 1, 10], scoring="roc_auc").fit(X, y)
+    >>> model.best_score_
+    1.0
+    >>> model.predict([[1], [7]]).tolist()
+    ['low', 'high']
+    >>> model.predict_proba([[3]]).round(2)
+    array([[0.5, 0.5]])
     """
 
     _parameter_constraints: ClassVar = {
-        **_constraints(NUMBER_LOSSES + CLASS_LOSSES),
+        **TUNING_CONSTRAINTS,
+        "loss": [StrOptions({*NUMBER_LOSSES, *CLASS_LOSSES})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
     }
-    class_weight: Any
+    class_weight: dict[UserData, float] | str | None
+
+    classes_: Array
+    beta_: float
 
     def __init__(
         self,
-        alphas: Any = None,
+        alphas: ArrayLike | None = None,
         *,
         fit_intercept: bool = True,
-        cv: Any = "loo",
+        cv: UserData = "loo",
         loss: str = "mse",
         rule: str = "best",
-        class_weight: Any = None,
-        scoring: str | None = None,
+        class_weight: dict[UserData, float] | str | None = None,
+        scoring: str | Scorer | None = None,
         store_cv_results: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         keep_arguments(self, locals())
 
     @fitting
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        X = self._matrix(X, reset=True)
-        labels, weights = label_targets(self, y, X.shape[0], many_outputs=False), row_weights(sample_weight, X.shape[0])
+    def fit(self, X: UserData, y: UserData, sample_weight: UserData = None, groups: UserData = None) -> Self:
+        """Choose alpha and the temperature on held-out rows, and then fit all the rows.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask collection} of shape (n_rows, n_features)
+            Finite numbers. X is never changed, and a NumPy array or memory map is read in place.
+        y : array-like of shape (n_rows,)
+            Labels of any type, of at least two classes.
+        sample_weight : float or array-like of shape (n_rows,), default=None
+            The weight of each row's squared error, in fitting and in the held-out loss. None gives every row 1.
+        groups : array-like of shape (n_rows,), default=None
+            Rows that share a value are held out together, so `cv="loo"` leaves out one group at a time.
+            A splitter is given them to use as it will.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        rows = self._training_matrix(X)
+        n_rows = rows.shape[0]
+        labels = label_targets(self, y, n_rows, many_outputs=False)
+        weights = row_weights(sample_weight, n_rows)
         self.classes_, codes = encode_labels(labels)
         if len(self.classes_) < 2:
             raise ValueError("A classifier needs at least 2 classes, but y has only one class.")
         if self.class_weight is not None:
-            by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=labels, sample_weight=weights)
-            weights = row_weights(
-                np.nan_to_num(by_class, posinf=0)[codes] * (1 if weights is None else weights), len(codes)
-            )
-        design = self._design(X, class_columns(codes, len(self.classes_)), weights)
-        held_out, selection, solution = self._tune(design, self._folds(design, y, groups, codes))
-        self._record(held_out, selection, solution)
-        self.beta_ = float(fit_temperatures(held_out, np.array([self.alpha_]))[0])
-        self._adopt(solution, design.n_rows, one_target=False)
+            weights = self._with_class_weights(weights, labels, codes)
+
+        design = self._design(rows, class_columns(codes, len(self.classes_)), weights)
+        held_out = self._hold_out(design, self._folds(design, y, groups, codes))
+        choice = self._choose(held_out, X, labels)
+        self._record(held_out, choice)
+        self.beta_ = float(fit_temperatures(held_out, np.array([choice.alpha]))[0])
+        self._adopt([choice.solution], n_rows, one_target=False)
         return self
 
+    def _with_class_weights(self, weights: Floats | None, labels: Array, codes: Ints) -> Floats | None:
+        by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=labels, sample_weight=weights)
+        # Balancing a class that has no weight divides by zero.
+        by_row = np.nan_to_num(by_class, posinf=0)[codes]
+        return row_weights(by_row if weights is None else by_row * weights, len(codes))
+
     @predicting
-    def decision_function(self, X: Any) -> Array:
-        """(n_queries, n_classes) scores or, for two classes, the (n_queries,) scores of the second."""
+    def decision_function(self, X: UserData) -> Floats:
+        """Each class's score: X @ coef_.T + intercept_.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask collection} of shape (n_queries, n_features)
+            Finite numbers, in the columns that `fit` was given.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes) or (n_queries,)
+            The scores. Two classes have only the second's, which is positive where that class is predicted.
+        """
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     @predicting
-    def predict(self, X: Any) -> Array:
-        return self.classes_[class_scores(self._scores(X)).argmax(axis=1)]  # type: ignore[no-any-return]
+    def predict(self, X: UserData) -> Array:
+        """The class with the greatest score.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask collection} of shape (n_queries, n_features)
+            Finite numbers, in the columns that `fit` was given.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            Labels from `classes_`. A tie goes to the first.
+        """
+        labels: Array = self.classes_[class_scores(self._scores(X)).argmax(axis=1)]
+        return labels
 
     @predicting
-    def predict_proba(self, X: Any) -> Array:
-        scores = class_scores(self._scores(X))
-        probabilities = softmax(scores, self.beta_)
-        lift_winners(probabilities, scores.argmax(axis=1))
-        return probabilities
+    def predict_proba(self, X: UserData) -> Floats:
+        """Each class's probability: the softmax of `beta_` times the scores.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, Dask collection} of shape (n_queries, n_features)
+            Finite numbers, in the columns that `fit` was given.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes)
+            The probabilities, in the order of `classes_`. The greatest is always that of the predicted class.
+        """
+        return class_probabilities(self._scores(X), self.beta_)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if not (isinstance(self.classes_, np.ndarray) and self.classes_.ndim == 1 and len(self.classes_) >= 2):
+            raise ValueError("its classes_ does not list two or more classes")
+        n_targets = 1 if len(self.classes_) == 2 else len(self.classes_)
+        require_numbers("coef_", self.coef_, (n_targets, self.n_features_in_))
+        require_numbers("beta_", self.beta_, (), finite=True)
+        if self.beta_ <= 0:
+            raise ValueError("its beta_ is not positive")

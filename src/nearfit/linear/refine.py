@@ -1,89 +1,77 @@
-"""Residuals and their gradient in twice the working precision, which lets refinement recover lost digits."""
-
-from functools import partial
-from typing import Any
+"""Iterative refinement: recovering the digits that a solve has lost, and judging when that is worth a pass."""
 
 import numpy as np
-from numba import types
 
-from nearfit.linear.design import Design, DesignPart, dense
-from nearfit.runtime import llvm
-from nearfit.runtime.arrays import Array, read_only
-from nearfit.runtime.jit import inlined, kernel
+from nearfit.linear.design import Design
+from nearfit.linear.factors import EPSILON
+from nearfit.linear.inverse import Inverse
+from nearfit.linear.summaries import Centred
+from nearfit.runtime.arrays import Floats
 
-_BLOCK = 64
-
-
-@llvm.intrinsic
-def _fused(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a · b + c with one rounding."""
-    return types.float64(a, b, c), lambda context, builder, signature, arguments: builder.fma(*arguments)
-
-
-@inlined
-def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, float]:
-    """(high + low) + a · b, with what `high` cannot hold carried in `low`."""
-    product = a * b
-    total = high + product
-    taken = total - high
-    return total, low + (_fused(a, b, -product) + ((high - (total - taken)) + (product - taken)))
+# Refinement runs once the estimated loss of accuracy passes this factor in the coefficients, or in the intercept.
+_COEFFICIENT_LOSS = 1e4
+_INTERCEPT_LOSS = 1e5
+# Or once the residual sum of squares, found by subtraction, is this many times smaller than the total.
+_RESIDUAL_LOSS = 1e6
+_MANY_ROWS = 10_000
+_MOST_STEPS = 8
+# The condition number is only an estimate.
+_CONDITION_MARGIN = 1e3
 
 
-@kernel
-def _sweep(X: Array, Y: Array, weights: Array, coefficients: Array, sums: Array, squares: Array) -> None:
-    """Add [X, 1]ᵀ W r to the (high, low) `sums`, and rᵀ W r to `squares`."""
-    width, high, low = X.shape[1], np.empty(_BLOCK), np.empty(_BLOCK)
-    columns = np.empty((width + 1, _BLOCK))
-    for start in range(0, len(X), _BLOCK):
-        count = min(_BLOCK, len(X) - start)
-        for row in range(count):
-            for column in range(width + 1):
-                columns[column, row] = X[start + row, column] if column < width else 1.0
-        for target in range(Y.shape[1]):
-            highs, lows = sums[0, target], sums[1, target]
-            for row in range(count):
-                high[row], low[row] = Y[start + row, target], 0.0
-            for column in range(width + 1):
-                negated = -coefficients[column, target]
-                for row in range(count):
-                    high[row], low[row] = _add_product(high[row], low[row], columns[column, row], negated)
-            for row in range(count):
-                residual, rest = _add_product(high[row], 0.0, low[row], 1.0)
-                squares[target] += weights[start + row] * residual * residual
-                residual, rest = _add_product(0.0, rest * weights[start + row], residual, weights[start + row])
-                x = X[start + row]
-                for column in range(width):
-                    carried = lows[column] + x[column] * rest
-                    highs[column], lows[column] = _add_product(highs[column], carried, x[column], residual)
-                highs[width], lows[width] = _add_product(highs[width], lows[width] + rest, 1.0, residual)
+def residual_squares_if_accurate(gram: Centred, inverse: Inverse, intercepts: Floats, alpha: float) -> Floats | None:
+    """The (n_targets,) residual sums of squares from a Gram matrix alone, or None if the answer needs refining."""
+    if inverse.condition > _COEFFICIENT_LOSS:
+        return None
+
+    _, xty = gram.gram_blocks()
+    total_squares = gram.matrix.diagonal()[gram.width :]
+    residual_squares: Floats = total_squares - np.einsum("ij,ij->j", inverse.coefficients, xty)
+    if alpha == 0 and (residual_squares * _RESIDUAL_LOSS < total_squares).any():
+        return None
+
+    # A distant origin cancels in the intercept. With many rows, only an error that shows beside y is worth a pass.
+    cancelled = inverse.condition * np.abs(gram.means[: gram.width]) @ np.abs(inverse.coefficients)
+    yardstick = np.abs(intercepts)
+    if gram.n_rows > _MANY_ROWS:
+        yardstick = np.maximum(yardstick, np.sqrt(total_squares / gram.weight))
+    if (cancelled > _INTERCEPT_LOSS * yardstick).any():
+        return None
+    return residual_squares
 
 
-def _part_sums(coefficients: Array, part: DesignPart) -> tuple[Array, Array]:
-    sums, squares = np.zeros((2, *coefficients.T.shape)), np.zeros(coefficients.shape[1])
-    for block in part.blocks(len(coefficients), _BLOCK):
-        weights = np.ones(len(block.Y)) if block.weights is None else block.weights
-        _sweep(
-            read_only(dense(block.X), np.float64), read_only(block.Y), read_only(weights), coefficients, sums, squares
-        )
-    return sums, squares
+def refined(design: Design, centred: Centred, inverse: Inverse, alpha: float, terms: Floats) -> tuple[Floats, Floats]:
+    """Better terms, and their (n_targets,) residual sums of squares.
 
+    `terms` is (width + 1, n_targets): the coefficients, and then the intercepts.
+    """
+    from nearfit.linear.gradient import exact_gradient  # numba is slow to import, and easy problems never need it
 
-@kernel
-def _centre(sums: Array, means: Array, gradient: Array) -> None:
-    """Total the parts' sums, and take each column's mean times the residuals' sum off its own."""
-    for target in range(gradient.shape[1]):
-        for column in range(len(gradient)):
-            high = low = 0.0
-            for term in range(len(sums)):
-                high, low = _add_product(high, low, sums[term, target, column], 1.0)
-                if column < len(means):
-                    high, low = _add_product(high, low, sums[term, target, len(means)], -means[column])
-            gradient[column, target] = high + low
+    width = design.width
+    means = centred.means[:width]
+    # Far from the origin, a rounded mean is off by a fair share of the column's spread.
+    lost_from_means = centred.means_less_shift[:width] - (means - centred.shift[:width])
+    # Each step is smaller than the last by about the factor that the solve loses.
+    shrinkage = min(1.0, _CONDITION_MARGIN * EPSILON * inverse.condition)
+    last_size = np.inf
+    for _ in range(_MOST_STEPS):
+        with np.errstate(over="ignore", invalid="ignore"):
+            gradient, squares = exact_gradient(design, terms, means)
+            residual_sums = gradient[-1] if design.intercept else np.zeros(design.n_targets)
+            slopes = gradient[:-1] - np.outer(lost_from_means, residual_sums) - alpha * terms[:-1]
+            whitened_step = inverse.root.T @ slopes
+            coefficient_step = inverse.root @ whitened_step
+            step = np.vstack([coefficient_step, residual_sums / centred.weight - means @ coefficient_step])
 
-
-def exact_gradient(design: Design, coefficients: Array, means: Array) -> tuple[Array, Array]:
-    """[X - means, 1]ᵀ W r and rᵀ W r, for (width + 1, n_targets) coefficients whose last row is the intercept."""
-    sums, squares = zip(*design.map(partial(_part_sums, read_only(coefficients))), strict=True)
-    gradient = np.empty(coefficients.shape)
-    _centre(np.concatenate(sums), read_only(means), gradient)
-    return gradient, sum(squares[1:], squares[0])
+        size = np.abs(whitened_step).max(initial=0)
+        diverges = size > 2 * last_size or not np.isfinite(step).all()
+        if diverges:
+            break
+        terms = terms + step
+        last_size = size
+        next_step_is_lost_in_rounding = (np.abs(step) * shrinkage <= 4 * EPSILON * np.abs(terms)).all()
+        if next_step_is_lost_in_rounding:
+            # The squares were summed before the step.
+            gained = np.square(whitened_step).sum(axis=0) + residual_sums**2 / centred.weight
+            return terms, np.maximum(squares - gained, 0)
+    return terms, squares

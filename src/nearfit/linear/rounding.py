@@ -3,6 +3,8 @@
 Scaling such a column up to unit spread, or fitting a slope to it, turns the first real change into an enormous one.
 """
 
+from functools import cache
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -18,7 +20,8 @@ def _precision(dtype: DTypeLike) -> "np.finfo[np.floating]":
     return np.finfo(np.float32 if is_narrow else np.float64)
 
 
-def rounding_tolerance(dtype: DTypeLike) -> float:
+@cache
+def rounding_tolerance(dtype: np.dtype[np.generic]) -> float:
     """The widest spread, as a share of the values' size, that is ever put down to rounding."""
     precision = _precision(dtype)
     # float32 has too few digits to spare many.
@@ -57,7 +60,7 @@ def varies_only_by_rounding(lowest: ArrayLike, highest: ArrayLike, dtype: DTypeL
     size = np.maximum(np.abs(lowest), np.abs(highest))
     epsilon = float(_precision(dtype).eps)
 
-    differs_in_a_tiny_fraction = (spread < 1) & (spread <= rounding_tolerance(dtype) * size)
+    differs_in_a_tiny_fraction = (spread < 1) & (spread <= rounding_tolerance(np.dtype(dtype)) * size)
     whole_numbers_are_rounded = np.isfinite(size) & (size > 2 / epsilon)
     differs_in_the_last_digit = spread <= _FEW_ROUNDINGS * epsilon * size
     return np.asarray(differs_in_a_tiny_fraction | (whole_numbers_are_rounded & differs_in_the_last_digit))

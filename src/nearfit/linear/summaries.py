@@ -4,50 +4,80 @@ Both kinds summarise the weighted matrix [1, X - shift, Y - shift]. The Gram mat
 condition number. The triangle of a QR factorisation is several times slower and does not.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
+from nearfit.linear.constant import constant_columns
 from nearfit.linear.design import Design, DesignBlock, DesignPart, dense
-from nearfit.runtime.arrays import Array
+from nearfit.runtime.arrays import Floats
 
 _SHIFT_ROWS = 31
 # Centring a Gram matrix may cancel this much of a column's square before it counts as inaccurate.
-_MOST_CANCELLED = 1e3
+MOST_CANCELLED = 1e3
+# A sum of squares below this may have lost terms to underflow.
+LEAST_SQUARE = 1e-250
+# Blocks several times taller than wide repay the work on the square matrix.
+_ROWS_PER_COLUMN = 4
+_ENOUGH_GRAM_ROWS = 2048
+_QR_PANEL_WIDTH = 32
 
 
 class Centred(NamedTuple):
-    """`matrix` is the Gram matrix or the triangle of [X, Y], about their means if there is an intercept."""
+    """The Gram matrix or the triangle of [X, Y], about their means if there is an intercept, and else about 0."""
 
-    matrix: Array
-    means: Array
-    weight: float
+    matrix: Floats  # (any, width + n_targets); square if it is a Gram matrix
+    shift: Floats  # (width + n_targets,)
+    means_less_shift: Floats  # (width + n_targets,)
+    weight: float  # of all the rows
     n_rows: int
     width: int
 
+    @property
+    def means(self) -> Floats:
+        """The (width + n_targets,) means of X and then Y."""
+        return self.shift + self.means_less_shift
 
-def _middle_values(part: DesignPart) -> Array:
-    some = np.linspace(0, len(part.places) - 1, min(len(part.places), _SHIFT_ROWS)).astype(np.int64)
-    sample = np.hstack([dense(part.X[[part.places[place] for place in some]]), part.Y[some]])
-    middle: Array = np.sort(sample, axis=0)[len(some) // 2].astype(np.float64)
+    def gram_blocks(self) -> tuple[Floats, Floats]:
+        """From a Gram matrix, the (width, width) XᵀX and the (width, n_targets) XᵀY."""
+        return self.matrix[: self.width, : self.width], self.matrix[: self.width, self.width :]
+
+
+def column_lengths(matrix: Floats) -> Floats:
+    """The Euclidean length of each column, without overflow or underflow."""
+    peaks = np.abs(matrix).max(axis=0, initial=0)
+    lengths: Floats = peaks * np.linalg.norm(matrix / np.where(peaks > 0, peaks, 1), axis=0)
+    return lengths
+
+
+def _middle(values: Floats) -> Floats:
+    """Each column's median, but always one of its own values."""
+    middle: Floats = np.sort(values, axis=0)[len(values) // 2]
     return middle
 
 
-def choose_shift(design: Design) -> Array:
-    """A typical real value of each column. Subtracting it removes offsets, and makes constant columns exactly 0."""
+def _middle_of_part(part: DesignPart) -> Floats:
+    rows = np.hstack([dense(part.X[part.places]), part.Y])
+    return _middle(rows).astype(np.float64)
+
+
+def choose_shift(design: Design) -> Floats:
+    """A typical real value of each column of X and Y. Subtracting it removes offsets, and leaves constants at 0."""
     if not design.intercept:
-        return np.zeros(design.width + design.Y.shape[1])
+        return np.zeros(design.width + design.n_targets)
     rows = np.arange(design.n_rows) if design.rows is None else design.rows
     if design.weights is not None and design.weights[rows].any():
         rows = rows[design.weights[rows] > 0]
-    middles = design.subset(rows[:: -(-len(rows) // _SHIFT_ROWS)]).map(_middle_values)
-    return np.sort(middles, axis=0)[len(middles) // 2]  # type: ignore[no-any-return]
+    step = math.ceil(len(rows) / _SHIFT_ROWS)
+    return _middle(np.array(design.subset(rows[::step]).map(_middle_of_part)))
 
 
-def _shifted(blocks: Iterator[DesignBlock], shift: Array) -> Iterator[Array]:
+def _shifted(blocks: Iterator[DesignBlock], shift: Floats) -> Iterator[Floats]:
+    """Each block as weighted rows of [1, X - shift, Y - shift], in one buffer that the next overwrites."""
     buffer = None
     for block in blocks:
         n_rows, width = block.X.shape
@@ -60,89 +90,131 @@ def _shifted(blocks: Iterator[DesignBlock], shift: Array) -> Iterator[Array]:
         yield buffer
 
 
-def _part_gram(shift: Array, part: DesignPart) -> Array:
-    gram = np.zeros((1 + len(shift), 1 + len(shift)))
+def _dense_gram(shift: Floats, part: DesignPart) -> Floats:
+    size = 1 + len(shift)
+    gram = np.zeros((size, size))
+    blocks = part.blocks(size, at_least=min(_ENOUGH_GRAM_ROWS, _ROWS_PER_COLUMN * size))
     with np.errstate(all="ignore"):
-        for rows in _shifted(part.blocks(len(gram), min(2048, 4 * len(gram))), shift):
+        for rows in _shifted(blocks, shift):
             gram += rows.T @ rows
     return gram
 
 
-def _sparse_part_gram(shift: Array, part: DesignPart) -> Array:
-    from scipy import sparse
-
-    (block,) = part.blocks(1, len(part.places))
-    width, ones = block.X.shape[1], np.ones((len(block.Y), 1))
+def _sparse_gram(shift: Floats, part: DesignPart) -> Floats:
+    (block,) = part.blocks(1, at_least=len(part.places))
+    n_rows, width = block.X.shape
+    ones = np.ones((n_rows, 1))
+    weights = block.row_weights()[:, None]
     # Only mostly filled columns have a shift, so subtracting it adds few entries.
-    shifted = sparse.csr_array(block.X, dtype=np.float64) - sparse.csr_array(ones) @ sparse.csr_array(
-        shift[None, :width]
-    )
-    rest, weights = (
-        np.hstack([ones, block.Y - shift[width:]]),
-        ones if block.weights is None else block.weights[:, None],
-    )
-    across = shifted.T @ (rest * weights)
-    gram = np.block([[(shifted.T @ (shifted * weights)).toarray(), across], [across.T, rest.T @ (rest * weights)]])
-    order = np.r_[width, :width, width + 1 : len(gram)]
-    return np.asarray(gram[np.ix_(order, order)])
+    shifts = sparse.csr_array(ones) @ sparse.csr_array(shift[None, :width])
+    X = sparse.csr_array(block.X, dtype=np.float64) - shifts
+    others = np.hstack([ones, block.Y - shift[width:]])
+
+    gram = np.empty((1 + len(shift), 1 + len(shift)))
+    of_x = slice(1, 1 + width)
+    of_others = np.r_[0, 1 + width : len(gram)]
+    gram[of_x, of_x] = (X.T @ (X * weights)).toarray()
+    gram[of_x, of_others] = X.T @ (others * weights)
+    gram[of_others, of_x] = gram[of_x, of_others].T
+    gram[np.ix_(of_others, of_others)] = others.T @ (others * weights)
+    return gram
 
 
-def _triangle(rows: Array) -> Array:
+def _qr_triangle(rows: Floats) -> Floats:
     # LAPACK's recursive panel factorisation is several times faster than its default on tall blocks.
-    factored = linalg.lapack.dgeqrt(min(32, *rows.shape), rows)[0]
+    factored, _, _ = linalg.lapack.dgeqrt(min(_QR_PANEL_WIDTH, *rows.shape), rows)
     return np.triu(np.asarray(factored[: rows.shape[1]]))
 
 
-def _part_triangle(shift: Array, part: DesignPart) -> Array:
-    triangle = np.empty((0, 1 + len(shift)))
-    for rows in _shifted(part.blocks(triangle.shape[1], 4 * triangle.shape[1]), shift):
-        triangle = _triangle(np.vstack([triangle, rows]))
+def _triangle(shift: Floats, part: DesignPart) -> Floats:
+    size = 1 + len(shift)
+    triangle: Floats = np.empty((0, size))
+    for rows in _shifted(part.blocks(size, at_least=_ROWS_PER_COLUMN * size), shift):
+        triangle = _qr_triangle(np.vstack([triangle, rows]))
     return triangle
 
 
+def _combined(matrices: Sequence[Floats], *, gram: bool) -> Floats:
+    if len(matrices) == 1:
+        return matrices[0]
+    if gram:
+        return sum(matrices[1:], start=matrices[0])
+    return _qr_triangle(np.vstack(matrices))
+
+
 class Summary(NamedTuple):
-    matrix: Array
-    shift: Array
-    n_rows: int
+    """The Gram matrix or the triangle of some rows of [1, X - shift, Y - shift]."""
+
+    matrix: Floats  # (any, 1 + width + n_targets); square if it is a Gram matrix
+    shift: Floats  # (width + n_targets,)
     is_gram: bool
 
     @classmethod
-    def of(cls, design: Design, shift: Array, *, gram: bool) -> "Summary":
-        work = _part_triangle if not gram else _sparse_part_gram if design.is_sparse else _part_gram
-        summary = cls._combined(design.map(partial(work, shift)), shift, design.n_rows, gram)
-        if not np.isfinite(summary.matrix).all():
+    def of(cls, design: Design, shift: Floats, *, gram: bool) -> "Summary":
+        """Read the design's rows once, and refuse them if they are not finite."""
+        gram_of = _sparse_gram if design.is_sparse else _dense_gram
+        summarise = gram_of if gram else _triangle
+        matrix = _combined(design.map(partial(summarise, shift)), gram=gram)
+        if not np.isfinite(matrix).all():
             design.require_finite()
             if not gram:
                 raise ValueError("The values of X or y are too large for float64. Scale them down.")
-        return summary
-
-    @classmethod
-    def _combined(cls, matrices: Sequence[Array], shift: Array, n_rows: int, gram: bool) -> "Summary":
-        if len(matrices) == 1:
-            return cls(matrices[0], shift, n_rows, gram)
-        return cls(sum(matrices[1:], matrices[0]) if gram else _triangle(np.vstack(matrices)), shift, n_rows, gram)
+        return cls(matrix, shift, gram)
 
     def joined(self, other: "Summary | None") -> "Summary":
+        """The summary of these rows and another summary's, which has the same shift and kind."""
         if other is None:
             return self
-        return self._combined([self.matrix, other.matrix], self.shift, self.n_rows + other.n_rows, self.is_gram)
+        return self._replace(matrix=_combined([self.matrix, other.matrix], gram=self.is_gram))
 
     def centred(self, design: Design) -> Centred | None:
-        """None if this is a Gram matrix that overflowed, underflowed or cancelled."""
-        first, rest = self.matrix[0], self.matrix[1:, 1:]
-        weight = float(first[0] if self.is_gram else first[0] ** 2)
+        """This summary of `design` about its means, or None for a Gram matrix that is out of range or cancels."""
+        first_row = self.matrix[0]
+        weight = float(first_row[0] if self.is_gram else first_row[0] ** 2)
         if not weight > 0:
             raise ValueError("A training fold has no row with a positive weight.")
-        if self.is_gram:
-            squares = rest.diagonal()
-            # A square of 0 is a constant column, unless the column's sum shows that it only underflowed.
-            if not (np.isfinite(self.matrix).all() and ((squares > 1e-250) | ~self.matrix[1:].any(axis=1)).all()):
-                return None
+        if self.is_gram and not self._is_in_range():
+            return None
         if not design.intercept:
-            return Centred(rest if self.is_gram else self.matrix[:, 1:], self.shift, weight, self.n_rows, design.width)
-        offsets = first[1:] / first[0]
+            matrix = self.matrix[1:, 1:] if self.is_gram else self.matrix[:, 1:]
+            return Centred(matrix, self.shift, np.zeros(len(self.shift)), weight, design.n_rows, design.width)
+
+        means_less_shift = first_row[1:] / first_row[0]
+        # Below its first row, a triangle is already centred.
+        matrix = self.matrix[1:, 1:]
         if self.is_gram:
-            rest = rest - np.outer(offsets, first[1:])
-            if (squares > _MOST_CANCELLED * rest.diagonal()).any():
+            squares = matrix.diagonal()
+            matrix = matrix - np.outer(means_less_shift, first_row[1:])
+            if (squares > MOST_CANCELLED * matrix.diagonal()).any():
                 return None
-        return Centred(rest, self.shift + offsets, weight, self.n_rows, design.width)
+        centred = Centred(matrix, self.shift, means_less_shift, weight, design.n_rows, design.width)
+        return _without_rounding_noise(centred, design, gram=self.is_gram)
+
+    def _is_in_range(self) -> bool:
+        is_large_enough = self.matrix.diagonal()[1:] > LEAST_SQUARE
+        # A square of 0 is a constant column, unless the column's other products show that it only underflowed.
+        is_constant = ~self.matrix[1:].any(axis=1)
+        return bool(np.isfinite(self.matrix).all() and (is_large_enough | is_constant).all())
+
+
+def _without_rounding_noise(centred: Centred, design: Design, *, gram: bool) -> Centred:
+    """The summary as it would be if the columns that vary only by rounding were exactly constant."""
+    width = centred.width
+    lengths = np.sqrt(centred.matrix.diagonal()[:width]) if gram else column_lengths(centred.matrix[:, :width])
+    sizes = np.abs(centred.shift[:width]) + np.abs(centred.means_less_shift[:width])
+    sizes[lengths == 0] = 0
+    constant = constant_columns(design, lengths / math.sqrt(centred.weight), sizes)
+    if not len(constant):
+        return centred
+    matrix = centred.matrix.copy()
+    matrix[:, constant] = 0
+    if gram:
+        matrix[constant] = 0
+    return centred._replace(matrix=matrix)
+
+
+def triangle_of(design: Design) -> Centred:
+    """The design's centred triangle, which is accurate whatever the data."""
+    centred = Summary.of(design, choose_shift(design), gram=False).centred(design)
+    assert centred is not None
+    return centred

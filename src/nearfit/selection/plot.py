@@ -65,6 +65,6 @@ def plot_selection(selection: "Selection", ax: "Axes | None", x: str) -> "Axes":
         label = f"{title}: {selection.parameter} = {selection.pick(rule):.4g}"
         style = {"markersize": 12, "fillstyle": "none", "markeredgewidth": 1.5, "zorder": 3}
         ax.plot(places[at], selection.mean[at], marker, color=colour, label=label, **style)  # type: ignore[arg-type]
-    ax.set_ylabel(f"held-out {LOSS_TITLES[selection.loss]}")
+    ax.set_ylabel(f"held-out {LOSS_TITLES.get(selection.loss, selection.loss)}")
     ax.legend(frameon=False)
     return ax

@@ -44,7 +44,7 @@ _HOMES = {
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 # Parameters that only steer fitting. If one cannot be stored, such as a custom splitter, it comes back as None.
-_DISPENSABLE = ("cv", "random_state")
+_DISPENSABLE = ("cv", "random_state", "scoring")
 
 
 def _class(name: str) -> Any:
