@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array
+from nearfit.runtime.arrays import Array, Floats
 from nearfit.selection.losses import LOSS_TITLES
 
 if TYPE_CHECKING:
@@ -12,27 +12,41 @@ if TYPE_CHECKING:
 
     from nearfit.selection.curve import Selection
 
+# An axis is logarithmic if its ends differ by more than this factor.
+_WIDEST_LINEAR_RATIO = 20
+_NAMED_COEFFICIENTS = 10
+_DRAWN_COEFFICIENTS = 200
+# Each rule's title, marker and colour.
+_PICK_STYLES = {"best": ("best", "*", "C3"), "one_se": ("one-SE", "s", "C2")}
+
 
 def plain(text: object, longest: int = 40) -> str:
     """Users' text as Matplotlib must get it to draw it as written, and not as mathematics."""
     shown = " ".join(str(text).split())
-    return (shown if len(shown) <= longest else shown[: longest - 1] + "…").replace("$", r"\$")
+    if len(shown) > longest:
+        shown = shown[: longest - 1] + "…"
+    return shown.replace("$", r"\$")
 
 
 def axes_or_new(ax: "Axes | None") -> "Axes":
+    """The axes given, or those of a new figure."""
     if ax is not None:
         return ax
     import matplotlib.pyplot as plt
 
-    return plt.subplots(layout="constrained")[1]
+    _, new_axes = plt.subplots(layout="constrained")
+    return new_axes
 
 
-def _axis(selection: "Selection", ax: "Axes", x: str) -> Array:
-    """Set up the horizontal axis, and return where the candidates stand on it."""
+def _set_up_axis(selection: "Selection", ax: "Axes", x: str) -> Array:
+    """Set up the horizontal axis, and return the (n_candidates,) places of the candidates on it."""
     if x not in ("candidates", "dof"):
         raise ValueError(f"x must be 'candidates' or 'dof', not {x!r}.")
     places = selection.dof if x == "dof" else selection.candidates
-    if np.min(places) > 0 and np.max(places) > 20 * np.min(places) and (x, selection.parameter) != ("dof", "alpha"):
+    spans_decades = np.min(places) > 0 and np.max(places) > _WIDEST_LINEAR_RATIO * np.min(places)
+    # Ridge's degrees of freedom come close to 0, and that end would fill a logarithmic axis.
+    is_ridge_dof = x == "dof" and selection.parameter == "alpha"
+    if spans_decades and not is_ridge_dof:
         ax.set_xscale("log")
         if selection.parameter == "k":
             ax.xaxis.set_major_formatter("{x:g}")
@@ -40,31 +54,43 @@ def _axis(selection: "Selection", ax: "Axes", x: str) -> Array:
     return places
 
 
-def plot_path(selection: "Selection", path: Array, names: list[str], rule: str, ax: "Axes | None", x: str) -> "Axes":
-    """The 10 largest coefficients are named; up to 200 are drawn."""
+def plot_path(selection: "Selection", path: Floats, names: list[str], rule: str, ax: "Axes | None", x: str) -> "Axes":
+    """Draw the largest of the (n_candidates, n_features) coefficients, and mark the rule's pick."""
     ax = axes_or_new(ax)
-    places, largest = _axis(selection, ax, x), np.argsort(-np.abs(path).max(axis=0))
-    if len(largest) > 10:
-        ax.plot(places, path[:, largest[10:200]], color="lightgrey", linewidth=0.6)
-    lines = ax.plot(places, path[:, largest[:10]])
+    places = _set_up_axis(selection, ax, x)
+    by_size = np.argsort(-np.abs(path).max(axis=0))
+    named = by_size[:_NAMED_COEFFICIENTS]
+    unnamed = by_size[_NAMED_COEFFICIENTS:_DRAWN_COEFFICIENTS]
+    if len(unnamed):
+        ax.plot(places, path[:, unnamed], color="lightgrey", linewidth=0.6)
+    lines = ax.plot(places, path[:, named])
     ax.axvline(places[selection.position(rule)], color="grey", linestyle="--", linewidth=1)
     ax.set_ylabel("coefficient")
-    ax.legend(lines, [plain(names[column]) for column in largest[:10]], frameon=False, fontsize="small")
+    ax.legend(lines, [plain(names[column]) for column in named], frameon=False, fontsize="small")
     return ax
 
 
 def plot_selection(selection: "Selection", ax: "Axes | None", x: str) -> "Axes":
+    """Draw the mean loss with its error bars, the one-standard-error ceiling, and both picks."""
     ax = axes_or_new(ax)
-    places = _axis(selection, ax, x)
+    places = _set_up_axis(selection, ax, x)
     ax.errorbar(places, selection.mean, selection.se, marker="o", markersize=3, capsize=2, elinewidth=0.6)
     best = selection.position("best")
     ceiling = selection.mean[best] + selection.se[best]
     ax.axhline(ceiling, color="grey", linestyle="--", linewidth=1, label="lowest + 1 standard error")
-    for rule, title, marker, colour in (("best", "best", "*", "C3"), ("one_se", "one-SE", "s", "C2")):
-        at = selection.position(rule)
-        label = f"{title}: {selection.parameter} = {selection.pick(rule):.4g}"
-        style = {"markersize": 12, "fillstyle": "none", "markeredgewidth": 1.5, "zorder": 3}
-        ax.plot(places[at], selection.mean[at], marker, color=colour, label=label, **style)  # type: ignore[arg-type]
+    for rule, (title, marker, colour) in _PICK_STYLES.items():
+        position = selection.position(rule)
+        ax.plot(
+            places[position],
+            selection.mean[position],
+            marker,
+            color=colour,
+            label=f"{title}: {selection.parameter} = {selection.pick(rule):.4g}",
+            markersize=12,
+            fillstyle="none",
+            markeredgewidth=1.5,
+            zorder=3,
+        )
     ax.set_ylabel(f"held-out {LOSS_TITLES.get(selection.loss, selection.loss)}")
     ax.legend(frameon=False)
     return ax
