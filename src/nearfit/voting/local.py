@@ -10,7 +10,7 @@ from nearfit.voting.neighbourhoods import Neighbourhood
 from nearfit.voting.sites import Sites, Targets
 from nearfit.voting.vote import VoteCounter, Weighting
 
-_CELLS_AT_ONCE = 1 << 17
+_CELLS_AT_ONCE = 1 << 18
 
 
 class LocalRidge:
@@ -43,7 +43,7 @@ class LocalRidge:
             sites = votes.columns[some, :n_slots]
             problems = LocalProblems(
                 queries=np.array(queries[some], np.float64, order="C"),
-                rows=np.ascontiguousarray(self._rows_at(sites), np.float64),
+                rows=self._rows_at(sites),
                 values=self._values_at(sites, near.own[some]),
                 shares=np.ascontiguousarray(votes.shares[some, 0, :n_slots]),
                 ks=np.ascontiguousarray(votes.ks[some, 0]),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.runtime.arrays import Bools, Floats
+from nearfit.runtime.arrays import Array, Bools, Floats
 from nearfit.runtime.blas import serial_blas
 from nearfit.runtime.jit import lean_kernel, subroutine
 
@@ -17,16 +17,16 @@ from nearfit.runtime.jit import lean_kernel, subroutine
 _LEAST_PENALTY = 1e-8
 # Singular values below this share of the data's size are rounding.
 _RANK_TOLERANCE = 1e-13
-# The compiled loop beats BLAS on narrow rows, and on somewhat wider ones if they have as many neighbours as columns.
-_NARROW = 24
-_WIDEST_COMPILED = 64
+# The compiled loop beats LAPACK on narrow rows, unless a fit has many more columns than rows.
+_MOST_COMPILED_COLUMNS = 64
+_MOST_EXTRA_COLUMNS = 10
 
 
 class LocalProblems(NamedTuple):
-    """One fit for each query. A row's weight is k times its share. All are C-ordered float64."""
+    """One fit for each query. A row's weight is k times its share. All but the rows are C-ordered float64."""
 
     queries: Floats  # (n_queries, n_features)
-    rows: Floats  # (n_queries, n_slots, n_features)
+    rows: Array  # (n_queries, n_slots, n_features)
     values: Floats  # (n_queries, n_slots, n_outputs)
     shares: Floats  # (n_queries, n_slots), which add up to 1; the last slots may have none
     ks: Floats  # (n_queries,)
@@ -116,8 +116,8 @@ def _shifts_by_svd(design: Floats, residuals: Floats, centre: Floats, alpha: flo
 
 
 def _solve_by_lapack(problems: LocalProblems, alphas: Floats) -> Floats:
-    """The predictions of fits that use all their slots, each solved in its smaller dimension. Overwrites the rows."""
-    design = problems.rows  # (n_queries, n_rows, n_features)
+    """The predictions of fits that use all their slots, each solved in its smaller dimension."""
+    design = problems.rows.astype(np.float64, order="C")  # (n_queries, n_rows, n_features)
     design -= problems.queries[:, None]
     shares = problems.shares[:, None]
     centre = shares @ design  # (n_queries, 1, n_features)
@@ -158,9 +158,10 @@ def _solve_the_rest(problems: LocalProblems, alphas: Floats, predictions: Floats
     is_needed = ~is_solved.all(axis=0)
     for count in np.unique(n_rows[is_waiting]):
         chosen = np.flatnonzero(is_waiting & (n_rows == count))
+        rows = problems.rows if len(chosen) == len(n_rows) else problems.rows[chosen]
         alike = LocalProblems(
             problems.queries[chosen],
-            problems.rows[chosen, :count],
+            rows[:, :count],
             problems.values[chosen, :count],
             problems.shares[chosen, :count],
             problems.ks[chosen],
@@ -179,12 +180,13 @@ def solve_local(problems: LocalProblems, alphas: Sequence[float], k: int) -> Flo
     predictions = np.empty((n_queries, len(alphas), n_outputs))
     is_solved = np.zeros((n_queries, len(alphas)), np.bool_)
     n_solved = 0
-    suits_compiled_loop = n_features <= max(_NARROW, min(k, _WIDEST_COMPILED))
+    suits_compiled_loop = n_features <= min(_MOST_COMPILED_COLUMNS, k + _MOST_EXTRA_COLUMNS)
     if suits_compiled_loop and any(alphas):
         n_columns = n_features + n_outputs
         centred = np.empty((n_columns + 1, n_slots))
         squares = np.empty((2, n_columns + 1, n_columns))
-        n_solved = _solve_by_cholesky(problems, penalties, centred, squares, predictions, is_solved)
+        widened = problems._replace(rows=np.ascontiguousarray(problems.rows, np.float64))
+        n_solved = _solve_by_cholesky(widened, penalties, centred, squares, predictions, is_solved)
     if n_solved < is_solved.size:
         _solve_the_rest(problems, penalties, predictions, is_solved)
     return predictions

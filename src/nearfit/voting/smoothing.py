@@ -1,5 +1,6 @@
 """From shares of the vote to probabilities that leave room for doubt, and the fit of how much."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from nearfit.runtime.arrays import Floats, Ints
+from nearfit.runtime.jit import lean_kernel
 from nearfit.selection.losses import probability_losses
 from nearfit.selection.softmax import WIDEST_LOGIT, fit_beta, lift_winners
 from nearfit.voting.counting import Votes
@@ -25,15 +27,16 @@ class Tally(NamedTuple):
 
     columns: Ints  # (n_queries, n_slots)
     shares: Floats  # (n_queries, n_slots)
-    totals: Floats  # (n_queries, 1)
-    k: Floats  # (n_queries, 1)
+    totals: Floats  # (n_queries,), contiguous
+    ks: Floats  # (n_queries,), contiguous
     n_classes: int
 
     @classmethod
     def of(cls, votes: Votes, n_classes: int, place: int = 0) -> "Tally":
         """The votes at the k that stands at `place` among those counted."""
-        totals = votes.totals[:, place, None]
-        return cls(votes.columns, votes.shares[:, place], totals, votes.ks[:, place, None], n_classes)
+        totals = votes.totals[:, place].copy()
+        ks = votes.ks[:, place].copy()
+        return cls(votes.columns, votes.shares[:, place], totals, ks, n_classes)
 
     @classmethod
     def joined(cls, parts: "Sequence[Tally]") -> "Tally":
@@ -49,12 +52,12 @@ class Tally(NamedTuple):
             columns[queries, slots] = part.columns[:, slots]
             shares[queries, slots] = part.shares[:, slots]
             start = queries.stop
-        return cls(columns, shares, totals, np.concatenate([part.k for part in parts]), parts[0].n_classes)
+        return cls(columns, shares, totals, np.concatenate([part.ks for part in parts]), parts[0].n_classes)
 
     @property
     def counts_over_k(self) -> Floats:
         """Each slot's Σ m w over k, of shape (n_queries, n_slots)."""
-        return self.shares * (np.minimum(self.totals, _LARGEST_TOTAL) / self.k)
+        return self.shares * (np.minimum(self.totals, _LARGEST_TOTAL) / self.ks)[:, None]
 
     @property
     def n_unlisted(self) -> int:
@@ -67,20 +70,32 @@ class Tally(NamedTuple):
         return np.where(is_truth.any(axis=1), np.einsum("ij,ij->i", values, is_truth), otherwise)
 
 
-def _with_pseudo_count(tally: Tally, pseudo_count: float) -> tuple[Floats, Floats]:
-    doubt = pseudo_count / (tally.k + pseudo_count * tally.n_classes)
-    return tally.shares * (1 - doubt * tally.n_classes) + doubt, doubt
-
-
-def _with_softmax(tally: Tally, beta: float) -> tuple[Floats, Floats]:
-    logits = beta * tally.counts_over_k
-    top = logits.max(axis=1, keepdims=True)
-    listed = np.exp(np.maximum(logits - top, -WIDEST_LOGIT))
-    unlisted = np.exp(np.maximum(-top, -WIDEST_LOGIT))
-    # Slots without votes add exactly 0 to a running sum. Their number depends on the batch, and must change no digit.
-    excess = (listed - unlisted).cumsum(axis=1)[:, -1:]
-    total = excess + tally.n_classes * unlisted
-    return listed / total, unlisted / total
+@lean_kernel
+def _smooth(
+    totals: Floats, ks: Floats, n_classes: int, strength: float, is_softmax: bool, listed: Floats, unlisted: Floats
+) -> None:
+    """Turn the shares in `listed` into probabilities, and fill in `unlisted`. `strength` is beta or a pseudo count."""
+    for query in range(len(listed)):
+        shares = listed[query]
+        if not is_softmax:
+            doubt = strength / (ks[query] + strength * n_classes)
+            for slot in range(len(shares)):
+                shares[slot] = shares[slot] * (1 - doubt * n_classes) + doubt
+            unlisted[query] = doubt
+            continue
+        scale = strength * (min(totals[query], _LARGEST_TOTAL) / ks[query])
+        top = 0.0
+        for slot in range(len(shares)):
+            top = max(top, shares[slot])
+        least_power = math.exp(max(-scale * top, -WIDEST_LOGIT))
+        # Slots without votes add exactly 0. Their number depends on the batch, and must change no digit.
+        total = n_classes * least_power
+        for slot in range(len(shares)):
+            shares[slot] = math.exp(max(scale * (shares[slot] - top), -WIDEST_LOGIT))
+            total += shares[slot] - least_power
+        for slot in range(len(shares)):
+            shares[slot] /= total
+        unlisted[query] = least_power / total
 
 
 class Smoothing(NamedTuple):
@@ -90,17 +105,20 @@ class Smoothing(NamedTuple):
     beta: float | None = None
 
     def _by_slot(self, tally: Tally) -> tuple[Floats, Floats]:
-        """The (n_queries, n_slots) probabilities, and the (n_queries, 1) probability of each class without a slot."""
-        if self.beta is not None:
-            return _with_softmax(tally, self.beta)
-        if self.pseudo_count:
-            return _with_pseudo_count(tally, self.pseudo_count)
-        return tally.shares, np.zeros(tally.k.shape)
+        """The (n_queries, n_slots) probabilities, and the (n_queries,) probability of each class without a slot."""
+        unlisted = np.zeros(len(tally.shares))
+        is_softmax = self.beta is not None
+        if not (is_softmax or self.pseudo_count):
+            return tally.shares, unlisted
+        listed = tally.shares.copy()
+        strength = float(self.beta or self.pseudo_count or 0)
+        _smooth(tally.totals, tally.ks, tally.n_classes, strength, is_softmax, listed, unlisted)
+        return listed, unlisted
 
     def probabilities(self, tally: Tally, winners: Ints | None = None) -> Floats:
         """The (n_queries, n_classes) probabilities. Any (n_queries,) `winners` of tied votes are made the argmax."""
         listed, unlisted = self._by_slot(tally)
-        probabilities = spread(listed, tally.columns, tally.n_classes, unlisted)
+        probabilities = spread(listed, tally.columns, tally.n_classes, unlisted[:, None])
         if winners is not None:
             lift_winners(probabilities, winners)
         return probabilities
@@ -108,8 +126,8 @@ class Smoothing(NamedTuple):
     def losses(self, loss: str, tally: Tally, codes: Ints) -> Floats:
         """Each query's "log_loss" or "brier" score, given the (n_queries,) true classes."""
         listed, unlisted = self._by_slot(tally)
-        sum_of_squares = np.einsum("ij,ij->i", listed, listed) + tally.n_unlisted * unlisted[:, 0] ** 2
-        return probability_losses(loss, tally.of_truth(listed, codes, unlisted[:, 0]), sum_of_squares)
+        sum_of_squares = np.einsum("ij,ij->i", listed, listed) + tally.n_unlisted * unlisted**2
+        return probability_losses(loss, tally.of_truth(listed, codes, unlisted), sum_of_squares)
 
 
 def _fit_pseudo_count(tally: Tally, codes: Ints, weights: Floats) -> float:
@@ -126,7 +144,7 @@ def _fit_pseudo_count(tally: Tally, codes: Ints, weights: Floats) -> float:
         mixture = _LARGEST_MIXTURE
     else:
         mixture = brentq(likelihood_slope, 0.1 / weights.sum(), _LARGEST_MIXTURE, rtol=1e-9)
-    return float(tally.k.max() * mixture / (1 - mixture) / tally.n_classes)
+    return float(tally.ks.max() * mixture / (1 - mixture) / tally.n_classes)
 
 
 def fit_smoothing(tally: Tally, codes: Ints, weights: Floats, *, bounded: bool) -> Smoothing:
