@@ -171,6 +171,7 @@ class LocalLinearRegressor(VotingRegressor):
         predictions = np.empty((queries.n_rows, self._ridge.n_outputs))
 
         def fit_locally(near: Neighbourhood) -> None:
+            """Fill in the predictions for one batch of queries."""
             fitted = self._ridge.predict(rows[near.queries], near, self._k, self._weighting, [self.alpha])
             predictions[near.queries] = fitted[:, 0]
 

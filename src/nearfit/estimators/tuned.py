@@ -34,6 +34,7 @@ def _renumbered(folds: list[Fold], kept: Ints, n_rows: int) -> list[Fold]:
     place_of[kept] = np.arange(len(kept))
 
     def places(rows: Ints) -> Ints:
+        """The new numbers of those rows that have one."""
         found = place_of[rows]
         return found[found >= 0]
 

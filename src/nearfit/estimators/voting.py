@@ -188,6 +188,7 @@ class VotingEstimator(MultiOutputMixin, SearchEstimator):
         voters_of = {}
 
         def list_voters(near: Neighbourhood) -> None:
+            """Fill in the lists for one batch of queries."""
             votes = counter.count(near, [self._k], self._weighting)
             rows = votes.columns if self._kept is None else self._kept[votes.columns]
             for line, query in enumerate(near.queries.tolist()):

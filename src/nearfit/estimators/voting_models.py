@@ -87,6 +87,7 @@ class VotingClassifier(Classifier, VotingEstimator):
         codes = [np.empty(queries.n_rows, np.int64) for _ in self._counters]
 
         def vote(near: Neighbourhood) -> None:
+            """Fill in the answers for one batch of queries."""
             own_draws = None if draws is None else draws[near.queries]
             for output, counter in enumerate(self._counters):
                 votes = counter.count(near, [self._k], self._weighting)
@@ -116,6 +117,7 @@ class VotingClassifier(Classifier, VotingEstimator):
         probabilities: list[Floats] = [np.empty((queries.n_rows, counter.n_columns)) for counter in self._counters]
 
         def vote(near: Neighbourhood) -> None:
+            """Fill in the answers for one batch of queries."""
             own_draws = None if draws is None else draws[near.queries]
             for output, counter in enumerate(self._counters):
                 votes = counter.count(near, [self._k], self._weighting)
@@ -173,6 +175,7 @@ class VotingRegressor(Regressor, VotingEstimator):
         predictions = np.empty((queries.n_rows, counter.n_columns))
 
         def vote(near: Neighbourhood) -> None:
+            """Fill in the answers for one batch of queries."""
             votes = counter.count(near, [self._k], self._weighting)
             predictions[near.queries] = averages(votes, counter.n_columns)[:, 0]
 

@@ -42,7 +42,8 @@ class Selection:
     parameter : {"k", "alpha"}
         What was tuned.
     loss : str
-        The name of the loss, such as "error", "log_loss", "brier", "mse" or "mae". Lower is better.
+        The name of the loss, such as "error", "log_loss", "brier", "mse" or "mae". Lower is better, so a ridge
+        estimator's `scoring` is negated.
     candidates : ndarray of shape (n_candidates,)
         The values that were tried.
     mean : ndarray of shape (n_candidates,)

@@ -93,6 +93,7 @@ def _batches(X: Floats, y: Array, anchors: Ints, neighbours: Ints) -> list[_Batc
     n_features = X.shape[1]
 
     def measure(some: slice) -> _Batch:
+        """The batch of some of the anchors."""
         gaps = X[neighbours[some]]
         gaps -= X[anchors[some], None]
         np.abs(gaps, out=gaps)

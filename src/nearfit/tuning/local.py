@@ -48,6 +48,7 @@ def tune_local(vote: TunedVote, values: Floats, ks: Sequence[int], alphas: Seque
         batches += [FoldNeighbours(fold, batch) for batch in near.batches(_BATCH_ROWS)]
 
     def predict(batch: FoldNeighbours, k: int, penalties: Sequence[float]) -> Floats:
+        """The batch's (n_queries, n_penalties, n_outputs) held-out predictions."""
         return ridge_of_fold[batch.fold.number].predict(X[batch.rows], batch.near, k, _WEIGHTING, penalties)
 
     def squared_errors(batch: FoldNeighbours) -> Floats:

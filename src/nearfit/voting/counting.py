@@ -31,7 +31,7 @@ class Votes(NamedTuple):
     ks: Floats  # (n_queries, n_ks): Σ m, which is k unless fewer rows can be compared with the query
 
 
-class Candidates(NamedTuple):
+class NearestSites(NamedTuple):
     """The queries' nearest sites, and what to take out of them."""
 
     distances: Floats  # (n_queries, width)
@@ -72,7 +72,7 @@ class Voters(NamedTuple):
 
 
 @inlined
-def _list_voters(near: Candidates, query: int, targets: SiteTargets, voters: Voters, votes: Votes) -> int:
+def _list_voters(near: NearestSites, query: int, targets: SiteTargets, voters: Voters, votes: Votes) -> int:
     """List a query's voters and give their columns slots. Returns the number of voters."""
     own_site = near.own_sites[query] if len(near.own_sites) else -1
     n_voters = n_entries = n_slots = 0
@@ -132,7 +132,7 @@ def _add_votes(
 
 @lean_kernel
 def count_votes(
-    near: Candidates,
+    near: NearestSites,
     targets: SiteTargets,
     ks: Floats,
     chosen_kernel: int,

@@ -10,7 +10,7 @@ from nearfit.voting.neighbourhoods import Neighbourhood
 from nearfit.voting.sites import Sites, Targets
 from nearfit.voting.vote import VoteCounter, Weighting
 
-_CELLS_AT_ONCE = 1 << 18
+_CELLS_AT_ONCE = 1 << 19
 
 
 class LocalRidge:

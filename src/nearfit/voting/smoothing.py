@@ -138,6 +138,7 @@ def _fit_pseudo_count(tally: Tally, codes: Ints, weights: Floats) -> float:
     gaps = 1 / tally.n_classes - shares
 
     def likelihood_slope(mixture: float) -> float:
+        """The derivative of the log likelihood, which falls as the mixture grows."""
         return float(weights @ (gaps / (shares + mixture * gaps)))
 
     if likelihood_slope(_LARGEST_MIXTURE) >= 0:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nearfit.runtime.arrays import Array, Floats, Ints
-from nearfit.voting.counting import Candidates, Voters, Votes, count_votes, pick_winners
+from nearfit.voting.counting import NearestSites, Voters, Votes, count_votes, pick_winners
 from nearfit.voting.kernels import GIVEN, KERNELS
 from nearfit.voting.neighbourhoods import TIE, Neighbourhood
 from nearfit.voting.sites import Sites, Targets
@@ -88,7 +88,7 @@ class VoteCounter:
     def _count(self, near: Neighbourhood, ks: Sequence[int], kernel: int, bandwidth: float, given: Floats) -> Votes:
         n_queries, width = near.sites.shape
         n_slots = self._n_slots(width)
-        candidates = Candidates(near.distances, near.sites, near.masses, given, *self._left_out(near.own))
+        nearest_sites = NearestSites(near.distances, near.sites, near.masses, given, *self._left_out(near.own))
         voters = Voters.empty(width, width * self._most_entries_per_site, self.n_columns, n_slots)
         votes = Votes(
             columns=np.empty((n_queries, n_slots), np.int64),
@@ -97,7 +97,7 @@ class VoteCounter:
             totals=np.empty((n_queries, len(ks))),
             ks=np.empty((n_queries, len(ks))),
         )
-        count_votes(candidates, self._site_targets, np.array(ks, np.float64), kernel, bandwidth, voters, votes)
+        count_votes(nearest_sites, self._site_targets, np.array(ks, np.float64), kernel, bandwidth, voters, votes)
         return votes
 
 
