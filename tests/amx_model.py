@@ -8,7 +8,8 @@ from llvmlite import ir
 
 from nearfit.runtime.llvm import I64, VOID
 from nearfit.runtime.threads import using_threads
-from nearfit.search.dense import index, points, tiles
+from nearfit.search.dense import index, points, processor
+from nearfit.search.dense.instruction_sets import amx
 
 TILES, CONFIGURATIONS = np.zeros((8, 16, 64), np.uint8), set()
 EIGHT_FULL_TILES = struct.pack("<B15x8H16x8B8x", 1, *[64] * 8, *[16] * 8)
@@ -46,7 +47,8 @@ def emit(builder, name, *operands):
     builder.call(builder.inttoptr(address, ir.FunctionType(VOID, [I64] * 3).as_pointer()), [*words, I64(0), I64(0)][:3])
 
 
-tiles._tile_instruction, index.choose_screen = emit, lambda width: "amx"
+amx._instruction = emit
+processor.INSTRUCTION_SETS = (amx.AMX._replace(is_available=lambda: True),)
 X = np.random.default_rng(0).normal(size=(800, 100))
 screened = index.DenseIndex(X[45:], points.EUCLIDEAN, method="screen")
 expected = np.argsort(((X[:45, None] - X[45:]) ** 2).sum(axis=2), axis=1)[:, :5]

@@ -89,12 +89,15 @@ def test_amx_on_a_software_model():
 def test_amx_compiles_to_its_instructions():
     code = """
         from numba import njit
-        from nearfit.search.dense.tiles import amx_product, configure_amx
+        from nearfit.search.dense.instruction_sets.amx import AMX
+        from nearfit.search.dense.tiles import set_up_step, strip_test
 
-        @njit("void(int64)")
-        def use(address):
-            configure_amx(address)
-            amx_product(address, address, address, address)
+        set_up, test_strip = set_up_step(AMX.set_up), strip_test(AMX.product)
+
+        @njit("int64(int64)")
+        def use(n):
+            set_up()
+            return test_strip((n, n, n, n, n, n, n), n, 1.0, n)
 
         assembly = use.inspect_asm(use.signatures[0])
         print(all(name in assembly for name in ("ldtilecfg", "tileloadd", "tdpbusd", "tilestored")))

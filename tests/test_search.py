@@ -1,10 +1,13 @@
 """One contract for every vector index: the rows that computing every distance would give."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from numba.core.cgutils import alloca_once_value, for_range
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -13,10 +16,12 @@ from sklearn.neighbors import VALID_METRICS
 from sklearn.neighbors import NearestNeighbors as Peer
 
 from nearfit import NearestNeighbors
+from nearfit.runtime.llvm import I8, I32, I64, Vector, fetch, shuffle
 from nearfit.runtime.threads import using_threads
-from nearfit.search.dense import points
+from nearfit.search.dense import points, processor, tiles
 from nearfit.search.dense.index import DenseIndex
 from nearfit.search.dense.processor import available_screens
+from nearfit.search.dense.screen import Costs
 from nearfit.search.distinct import DistinctIndex
 from nearfit.search.metrics import Metric
 from nearfit.search.registry import DEFINITIONS, METRICS
@@ -159,6 +164,43 @@ def test_clusters_too_tight_for_float32(metric):
         DenseIndex(rows[300:], *KINDS[metric], method=m).query(rows[:300], 3) for m in ("screen", "direct")
     )
     assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("method", ["direct", "tree", "screen"])
+def test_one_row_at_a_time_equals_a_batch(method):
+    """Scratch memory is kept between calls, so k changes and several threads call at once."""
+    rng = np.random.default_rng(0)
+    X, Q = rng.integers(5, size=(3000, 20)).astype(np.float32), rng.integers(5, size=(60, 20))
+    expected = naive.nearest(cdist(Q, X, "cityblock"), 100)
+    index, ks = DenseIndex(X, *KINDS["manhattan"], method=method), rng.choice([3, 100], len(Q))
+    with ThreadPoolExecutor(3) as threads:
+        answers = threads.map(lambda row: index.query(Q[row : row + 1], ks[row]), range(len(Q)))
+    for row, found in enumerate(answers):
+        assert_array_equal(found, [part[row : row + 1, : ks[row]] for part in expected])
+
+
+def signed_product(builder, strip):
+    """Signed bytes times signed bytes, in portable instructions."""
+    wide = Vector(I32, 64)
+    sums = {place: alloca_once_value(builder, tiles.INTEGERS(None)) for place in np.ndindex(tiles.STRIP, 2)}
+    with for_range(builder, builder.udiv(strip.stride, I64(4))) as step:
+        for (query, half), cell in sums.items():
+            rows = fetch(builder, strip.panels, tiles.panel_offset(builder, strip, half, step.index), Vector(I8, 64))
+            codes = tiles.query_codes(builder, strip, query, step.index, 16)
+            terms = builder.mul(builder.sext(rows, wide), builder.sext(codes, wide))
+            for byte in range(4):
+                builder.store(builder.add(builder.load(cell), shuffle(builder, terms, terms, range(byte, 64, 4))), cell)
+    yield {place: builder.sitofp(builder.load(cell), tiles.FLOATS) for place, cell in sums.items()}
+
+
+def test_a_new_instruction_set_is_one_descriptor(monkeypatch):
+    packing = tiles.Packing(query_levels=127, query_offset=0, width_unit=4)
+    signed = tiles.InstructionSet("signed", lambda: True, packing, signed_product, Costs(per_cell=0.01))
+    monkeypatch.setattr(processor, "_available", lambda: {"signed": signed})
+    X = hard_rows("plain", width=37)
+    index = DenseIndex(X[45:], points.EUCLIDEAN, method="screen")
+    assert index.route(X, 5) == "signed"
+    assert_array_equal(index.query(X[:45], 5), naive.nearest(naive.euclidean(X[:45], X[45:]), 5))
 
 
 def test_the_route_follows_the_difficulty_and_not_the_width():

@@ -19,7 +19,8 @@ from threadpoolctl import OpenBLASController, threadpool_info, threadpool_limits
 from nearfit.runtime.blas import serial_blas
 from nearfit.runtime.threads import thread_map, using_threads
 from nearfit.search.dense import points
-from nearfit.search.dense.index import DenseIndex
+from nearfit.search.dense.distances import points_of
+from nearfit.search.dense.rows import DenseRows
 
 from support import python
 
@@ -136,7 +137,7 @@ def test_a_caught_ctrl_c_during_a_search_of_converted_queries():
 @pytest.mark.parametrize("kind", [points.EUCLIDEAN, points.COSINE])
 def test_points_keep_their_rows_alive(kind):
     X = np.ones((3, 2))
-    rows, described = weakref.ref(X), points.points_of(X, kind)
+    rows, described = weakref.ref(X), points_of(X, kind)
     del X
     gc.collect()
     assert rows().ctypes.data == described.address
@@ -207,8 +208,8 @@ def test_a_fork_while_another_thread_compiles(lock):
 
 @pytest.mark.skipif(not hasattr(cached_property(int), "lock"), reason="this Python's cached properties take no lock")
 def test_a_fork_while_another_thread_builds_an_index():
-    with held_by_another_thread(DenseIndex.space.lock, 100):
-        assert succeeds_in_a_child(lambda: DenseIndex(np.eye(3), points.EUCLIDEAN).space)
+    with held_by_another_thread(DenseRows.space.lock, 100):
+        assert succeeds_in_a_child(lambda: DenseRows(np.eye(3), points.EUCLIDEAN, 2.0, None).space)
 
 
 @pytest.fixture

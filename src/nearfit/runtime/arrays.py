@@ -20,6 +20,8 @@ RowChoice: TypeAlias = Ints | Bools | slice
 UserData: TypeAlias = Any
 
 CACHE_LINE = 64
+# A power of two up to this is finite in float64, with room to spare.
+LARGEST_EXPONENT = 1000
 # Enough items of four bytes for two cache lines, since processors fetch lines in pairs.
 _MARGIN = 2 * CACHE_LINE // 4
 
@@ -44,6 +46,12 @@ def read_only(array: Array, dtype: DTypeLike | None = None) -> Array:
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
+
+
+def power_of_two_scale(values: Floats) -> float:
+    """A factor that brings the largest magnitude just under 1, so that squares stay in range, and rounds nothing."""
+    _, exponent = math.frexp(np.abs(values).max(initial=0))
+    return math.ldexp(1.0, min(-exponent, LARGEST_EXPONENT))
 
 
 def spans(count: int, size: int) -> list[slice]:

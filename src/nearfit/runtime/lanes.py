@@ -5,6 +5,7 @@ for each lane, as a comparison gives.
 """
 
 from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 import numba
 from numba import types
@@ -12,8 +13,7 @@ from numba.core import cgutils
 
 from nearfit.runtime import llvm
 from nearfit.runtime.lanes_type import LANES as LANES
-from nearfit.runtime.lanes_type import Lanes as Lanes
-from nearfit.runtime.lanes_type import broadcast, vector_type
+from nearfit.runtime.lanes_type import LanesType, broadcast, vector_type
 from nearfit.runtime.llvm import (
     I1,
     I8,
@@ -32,6 +32,9 @@ from nearfit.runtime.llvm import (
     call,
     intrinsic,
 )
+
+# A vector, as kernels annotate it. It exists only in compiled code, where numba checks its type.
+Lanes: TypeAlias = Any
 
 ALL_LANES = (1 << LANES) - 1
 
@@ -85,7 +88,7 @@ def _combined(builder: Builder, combine: Emit, vector: Value, steps: Iterable[in
     return vector
 
 
-def _reduction(combine: Emit, lanes: Lanes, steps: Iterable[int]) -> Typed:
+def _reduction(combine: Emit, lanes: LanesType, steps: Iterable[int]) -> Typed:
     def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         steps_within = [step for step in steps if step < lanes.count]
         return builder.extract_element(_combined(builder, combine, arguments[0], steps_within), I32(0))
@@ -100,7 +103,7 @@ least = intrinsic(lambda _, a: _reduction(_smaller, a, (8, 4, 2, 1)))
 
 
 @intrinsic
-def pair_totals(_: Context, vector: Lanes) -> Typed:
+def pair_totals(_: Context, vector: LanesType) -> Typed:
     """Lanes 0 and 1 of each four receive the sum of all such lanes, and so do lanes 2 and 3."""
 
     def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
@@ -141,13 +144,25 @@ def first_lanes(_: Context, count: NumbaType) -> Typed:
 
 
 @intrinsic
+def branchless(_: Context, condition: NumbaType, chosen: NumbaType, otherwise: NumbaType) -> Typed:
+    """`chosen if condition else otherwise` for integers, where the processor could not predict a branch."""
+
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
+        result = builder.select(*arguments)
+        result.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return result
+
+    return types.int64(types.boolean, types.int64, types.int64), lower
+
+
+@intrinsic
 def filled(_: Context, value: NumbaType) -> Typed:
     """A vector with `value`, of whatever type it has, in every lane."""
 
     def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         return llvm.splat(builder, arguments[0], LANES)
 
-    return Lanes(value)(value), lower
+    return LanesType(value)(value), lower
 
 
 @intrinsic
@@ -157,7 +172,7 @@ def counting_from(_: Context, first: NumbaType) -> Typed:
     def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         return builder.add(llvm.splat(builder, arguments[0], LANES), Vector(I32, LANES)(list(range(LANES))))
 
-    return Lanes(types.int32)(types.int32), lower
+    return LanesType(types.int32)(types.int32), lower
 
 
 @intrinsic
@@ -176,7 +191,7 @@ def _conversion(instruction: str, dtype: NumbaType) -> Intrinsic:
     def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         return getattr(builder, instruction)(arguments[0], context.get_value_type(signature.return_type))
 
-    return intrinsic(lambda _, vector: (Lanes(dtype, vector.count)(vector), lower))
+    return intrinsic(lambda _, vector: (LanesType(dtype, vector.count)(vector), lower))
 
 
 narrowed = _conversion("fptrunc", types.float32)
@@ -203,7 +218,7 @@ def _loader(count: int) -> Intrinsic:
         vector = context.get_value_type(signature.return_type)
         return builder.load(builder.bitcast(source, vector.as_pointer()), align=1)
 
-    return intrinsic(lambda _, array, offset: (Lanes(array.dtype, count)(array, types.int64), lower))
+    return intrinsic(lambda _, array, offset: (LanesType(array.dtype, count)(array, types.int64), lower))
 
 
 load = _loader(LANES)
@@ -215,7 +230,7 @@ def _store_register(builder: Builder, register: Value, target: Value) -> None:
 
 
 @intrinsic
-def store(_: Context, array: NumbaType, offset: NumbaType, vector: Lanes) -> Typed:
+def store(_: Context, array: NumbaType, offset: NumbaType, vector: LanesType) -> Typed:
     """Store a whole vector."""
 
     def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> None:
@@ -242,9 +257,14 @@ def _compress_one(context: Context, builder: Builder, register: Value, mask: Val
     return register
 
 
+def fits_one_register() -> bool:
+    """Whether this processor holds a whole vector of 32-bit lanes in one register."""
+    return llvm.has_feature("avx512f")
+
+
 def _compression() -> tuple[int, Emit]:
     """The most lanes that this processor compresses at once, and how it moves a mask's lanes to their front."""
-    if llvm.has_feature("avx512f"):
+    if fits_one_register():
         return LANES, _compress_sixteen
     if llvm.has_feature("avx2"):
         return 8, _compress_eight
@@ -252,7 +272,7 @@ def _compression() -> tuple[int, Emit]:
 
 
 @intrinsic
-def store_chosen(_: Context, array: NumbaType, offset: NumbaType, vector: Lanes, mask: NumbaType) -> Typed:
+def store_chosen(_: Context, array: NumbaType, offset: NumbaType, vector: LanesType, mask: NumbaType) -> Typed:
     """Store the 32-bit lanes in a mask, one after another. The rest of a whole vector may be overwritten."""
 
     def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> None:

@@ -39,8 +39,8 @@ _COMPARISONS = {
 }
 
 
-class Lanes(types.Type):
-    """numba's type for a vector of `count` numbers. Kernels also use it to annotate such vectors."""
+class LanesType(types.Type):
+    """numba's type for a vector of `count` numbers."""
 
     def __init__(self, dtype: NumbaType, count: int = LANES) -> None:
         self.dtype = dtype
@@ -49,14 +49,14 @@ class Lanes(types.Type):
 
 
 class _LanesModel(extending.models.PrimitiveModel):
-    def __init__(self, manager: DataModelManager, lanes: Lanes) -> None:
+    def __init__(self, manager: DataModelManager, lanes: LanesType) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, Vector(element, lanes.count))
 
 
-def vector_type(*kinds: NumbaType) -> Lanes:
+def vector_type(*kinds: NumbaType) -> LanesType:
     """The first of these types that is a vector's."""
-    return next(kind for kind in kinds if isinstance(kind, Lanes))
+    return next(kind for kind in kinds if isinstance(kind, LanesType))
 
 
 def broadcast(context: Context, builder: Builder, kinds: Sequence[NumbaType], values: Values) -> list[Value]:
@@ -70,7 +70,7 @@ def broadcast(context: Context, builder: Builder, kinds: Sequence[NumbaType], va
 
 def _define_operator(function: Callable[..., object]) -> None:
     def result_type(left: NumbaType, right: NumbaType) -> NumbaType | None:
-        if not (isinstance(left, Lanes) or isinstance(right, Lanes)):
+        if not (isinstance(left, LanesType) or isinstance(right, LanesType)):
             return None
         return types.int64 if function in _COMPARISONS else vector_type(left, right)
 
@@ -84,12 +84,12 @@ def _define_operator(function: Callable[..., object]) -> None:
         return getattr(builder, instruction)(left, right)
 
     extending.type_callable(function)(lambda context: result_type)
-    for operands in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+    for operands in ((LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)):
         extending.lower_builtin(function, *operands)(lower)
 
 
 def _register() -> None:
-    extending.register_model(Lanes)(_LanesModel)
+    extending.register_model(LanesType)(_LanesModel)
     for function in (*_ARITHMETIC, *_COMPARISONS):
         _define_operator(function)
 

@@ -9,130 +9,170 @@ from typing import NamedTuple
 import numpy as np
 
 from nearfit.runtime import progress
-from nearfit.runtime.arrays import Array, round_up, spans, unshared
+from nearfit.runtime.arrays import Array, Floats, Ints, divide_up, round_up, spans, unshared
 from nearfit.runtime.jit import inlined, kernel, subroutine
-from nearfit.runtime.lanes import LANES, bit_count, load
-from nearfit.runtime.threads import thread_count, thread_map
+from nearfit.runtime.lanes import LANES, bit_count, branchless, load
+from nearfit.runtime.threads import serial_map, thread_count, thread_map
 from nearfit.search.index import Neighbors
 
-_LAST_ROW = np.iinfo(np.int32).max
-_RUN = 2 * LANES
+_LARGEST_INT32 = np.iinfo(np.int32).max
+# Runs of this length are sorted by counting, and then merged.
+_SHORT_RUN = 2 * LANES
 # Neighbours held at once by one thread, which bounds its scratch memory.
 _BATCH_ENTRIES = 1 << 17
 
 
 class Best(NamedTuple):
+    """The rows offered so far. A *slot* is one query's place in its batch, and has one line of each array."""
+
     k: int
-    distances: Array  # (n_slots + 1, capacity); the last line is the sort's spare
-    rows: Array
-    counts: Array
-    worst: Array  # the k-th distance so far, or infinity
+    distances: Floats  # (n_slots + 1, capacity); the last line is the sort's spare
+    rows: Ints  # (n_slots + 1, capacity)
+    counts: Ints  # (n_slots,) entries in use
+    worst: Floats  # (n_slots,) the k-th distance at the last `trim`, or infinity
 
 
 def new_best(n_slots: int, k: int) -> Best:
-    shape = n_slots + 1, round_up(2 * k + LANES, _RUN)
-    distances, rows = (unshared(shape[0] * shape[1], 0, kind).reshape(shape) for kind in (np.float64, np.int32))
+    """Empty slots."""
+    n_lines = n_slots + 1
+    capacity = round_up(2 * k + LANES, _SHORT_RUN)
+    distances = unshared(n_lines * capacity, 0, np.float64).reshape(n_lines, capacity)
+    rows = unshared(n_lines * capacity, 0, np.int32).reshape(n_lines, capacity)
     return Best(k, distances, rows, unshared(n_slots, 0, np.int64), unshared(n_slots, np.inf, np.float64))
 
 
 @inlined
-def _rank_runs(distances: Array, rows: Array, source: int, target: int, count: int) -> None:
-    """Sort each short run by counting, for every entry, the entries that precede it."""
-    for entry in range(count, (count + LANES - 1) // LANES * LANES):
-        distances[source, entry], rows[source, entry] = np.inf, _LAST_ROW
-    line = source * distances.shape[1]
-    for start in range(0, count, _RUN):
-        stop = min(start + _RUN, count)
+def _sort_short_runs(distances: Floats, rows: Ints, source: int, target: int, count: int) -> None:
+    """Sort each short run of one line into another, by counting the entries that precede each entry."""
+    for padding in range(count, (count + LANES - 1) // LANES * LANES):
+        distances[source, padding] = np.inf
+        rows[source, padding] = _LARGEST_INT32
+    line_start = source * distances.shape[1]
+    for start in range(0, count, _SHORT_RUN):
+        stop = min(start + _SHORT_RUN, count)
         for entry in range(start, stop):
-            distance, row, place = distances[source, entry], rows[source, entry], start
-            for at in range(line + start, line + stop, LANES):
+            distance = distances[source, entry]
+            row = rows[source, entry]
+            place = start
+            for at in range(line_start + start, line_start + stop, LANES):
                 others = load(distances, at)
-                place += bit_count((others < distance) | ((others == distance) & (load(rows, at) < row)))
-            distances[target, place], rows[target, place] = distance, row
+                tied_but_earlier = (others == distance) & (load(rows, at) < row)
+                place += bit_count((others < distance) | tied_but_earlier)
+            distances[target, place] = distance
+            rows[target, place] = row
 
 
 @inlined
-def _merge_runs(distances: Array, rows: Array, source: int, target: int, count: int, run: int) -> None:
+def _merge_runs(distances: Floats, rows: Ints, source: int, target: int, count: int, run: int) -> None:
+    """Merge each pair of sorted runs of one line into another."""
     for start in range(0, count, 2 * run):
-        middle, stop = min(start + run, count), min(start + 2 * run, count)
-        left, right = start, middle
+        middle = min(start + run, count)
+        stop = min(start + 2 * run, count)
+        left = start
+        right = middle
         for place in range(start, stop):
             if left < middle and right < stop:
-                a, b = distances[source, left], distances[source, right]
-                from_right = (b < a) | ((b == a) & (rows[source, right] < rows[source, left]))
+                left_distance = distances[source, left]
+                right_distance = distances[source, right]
+                tied_but_earlier = (right_distance == left_distance) & (rows[source, right] < rows[source, left])
+                from_right = (right_distance < left_distance) | tied_but_earlier
             else:
                 from_right = left == middle
-            entry = left + (right - left) * from_right
-            distances[target, place], rows[target, place] = distances[source, entry], rows[source, entry]
-            left, right = left + 1 - from_right, right + from_right
+            entry = branchless(from_right, right, left)
+            distances[target, place] = distances[source, entry]
+            rows[target, place] = rows[source, entry]
+            left += 1 - from_right
+            right += from_right
 
 
 @subroutine
 def trim(best: Best, slot: int) -> None:
     """Sort a slot's entries by (distance, row) and keep the first k."""
-    distances, rows, count = best.distances, best.rows, best.counts[slot]
-    source, target, run = len(distances) - 1, slot, _RUN
-    _rank_runs(distances, rows, slot, source, count)
+    distances = best.distances
+    rows = best.rows
+    count = best.counts[slot]
+    spare = len(distances) - 1
+    _sort_short_runs(distances, rows, slot, spare, count)
+    source, target = spare, slot
+    run = _SHORT_RUN
     while run < count:
         _merge_runs(distances, rows, source, target, count, run)
-        source, target, run = target, source, 2 * run
-    kept = best.counts[slot] = min(count, best.k)
+        source, target = target, source
+        run *= 2
+    n_kept = min(count, best.k)
+    best.counts[slot] = n_kept
     if source != slot:
-        for entry in range(kept):
-            distances[slot, entry], rows[slot, entry] = distances[source, entry], rows[source, entry]
-    if kept == best.k:
-        best.worst[slot] = distances[slot, kept - 1]
+        for entry in range(n_kept):
+            distances[slot, entry] = distances[source, entry]
+            rows[slot, entry] = rows[source, entry]
+    if n_kept == best.k:
+        best.worst[slot] = distances[slot, n_kept - 1]
 
 
 @inlined
 def offer(best: Best, slot: int, distance: float, row: int) -> None:
-    """Consider a row, at most once for each query."""
+    """Consider a row, at most once for each query. A tie with the k-th goes to the earlier row."""
     worst = best.worst[slot]
     if distance < worst or (distance == worst and (worst == np.inf or row < best.rows[slot, best.k - 1])):
         count = best.counts[slot]
-        best.distances[slot, count], best.rows[slot, count] = distance, row
+        best.distances[slot, count] = distance
+        best.rows[slot, count] = row
         best.counts[slot] = count + 1
         if count + 1 == best.distances.shape[1]:
             trim(best, slot)
 
 
 @inlined
-def hand_over(best: Best, slot: int, found: Neighbors, query: int) -> None:
+def write_answer(best: Best, slot: int, found: Neighbors, query: int) -> None:
     """Write a trimmed slot out as one query's answer, and clear it for the next."""
     for entry in range(best.k):
-        found.distances[query, entry], found.rows[query, entry] = best.distances[slot, entry], best.rows[slot, entry]
-    best.counts[slot], best.worst[slot] = 0, np.inf
+        found.distances[query, entry] = best.distances[slot, entry]
+        found.rows[query, entry] = best.rows[slot, entry]
+    best.counts[slot] = 0
+    best.worst[slot] = np.inf
 
 
 @kernel
 def finish(best: Best, found: Neighbors) -> None:
+    """Write out every slot's answer."""
     for slot in range(len(found.rows)):
         trim(best, slot)
-        hand_over(best, slot, found, slot)
+        write_answer(best, slot, found, slot)
 
 
 @kernel
-def offer_pairs(best: Best, distances: Array, slots: Array, rows: Array) -> None:
-    """Offer a (len(slots), len(rows)) block of distances, and bring those slots' `worst` up to date."""
+def offer_pairs(best: Best, distances: Array, slots: Ints, rows: Ints) -> None:
+    """Offer float64 or int32 distances of shape (len(slots), len(rows)), and bring those slots' `worst` up to date."""
     for line, slot in enumerate(slots):
-        before, worst = best.counts[slot], best.worst[slot]
+        count_before = best.counts[slot]
+        worst_before = best.worst[slot]
         for start in range(0, len(rows), LANES):
-            # The cap keeps an infinite limit within reach of integer distances.
-            limit = min(best.worst[slot], _LAST_ROW) if distances.itemsize == 4 else best.worst[slot]
-            if start + LANES > len(rows) or load(distances, line * len(rows) + start) <= limit:
+            limit = best.worst[slot]
+            if distances.itemsize == 4:  # The limit is compared as an int32, which cannot be infinite.
+                limit = min(limit, _LARGEST_INT32)
+            is_partial_vector = start + LANES > len(rows)
+            if is_partial_vector or load(distances, line * len(rows) + start) <= limit:
                 for column in range(start, min(start + LANES, len(rows))):
                     offer(best, slot, float(distances[line, column]), rows[column])
-        if best.counts[slot] != before or best.worst[slot] != worst:
+        if best.counts[slot] != count_before or best.worst[slot] != worst_before:
             trim(best, slot)
+
+
+def _even_batches(n_queries: int, most: int, n_threads: int) -> list[slice]:
+    """Batches of about one size, as many for each thread."""
+    n_batches = round_up(max(1, divide_up(n_queries, most)), n_threads)
+    return spans(n_queries, divide_up(n_queries, n_batches))
 
 
 def in_batches(
     n_queries: int, k: int, most: int, search: Callable[[slice, Neighbors], object], *, threaded: bool = True
 ) -> Neighbors:
-    """Call `search(queries, all answers)` on batches of at most `most` queries, evenly over the threads."""
+    """Call `search(batch, all answers)` on batches of at most `most` queries, and return the answers."""
     found = Neighbors.empty(n_queries, k)
-    most, threads = max(1, min(most, _BATCH_ENTRIES // k)), thread_count() if threaded else 1
-    batches = spans(n_queries, -(-n_queries // round_up(max(1, -(-n_queries // most)), threads)))
+    if n_queries == 1:
+        search(slice(0, 1), found)
+        return found
+    most = max(1, min(most, _BATCH_ENTRIES // k))
     with progress.task("Searching", n_queries) as advance:
 
         def run(batch: slice) -> None:
@@ -140,8 +180,7 @@ def in_batches(
             advance(batch.stop - batch.start)
 
         if threaded:
-            thread_map(run, batches)
+            thread_map(run, _even_batches(n_queries, most, thread_count()))
         else:
-            for batch in batches:
-                run(batch)
+            serial_map(run, _even_batches(n_queries, most, 1))
     return found

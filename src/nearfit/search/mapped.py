@@ -1,82 +1,105 @@
 """Metrics that are a plain one after a change of coordinates, and so run on its fast paths."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 
-from nearfit.runtime.arrays import Array, read_only
+from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, read_only
 from nearfit.runtime.jit import kernel
 from nearfit.search.dense.points import require_finite
 from nearfit.search.index import Index, Neighbors
 
-Transform = Callable[[Any], Any]
+# From rows of shape (n_rows, width) to the same rows in other coordinates.
+Transform = Callable[[Matrix], Matrix]
+# From the distances between those to the metric's own. It must be increasing.
+Report = Callable[[Floats], Floats]
+
+# Relative to the largest eigenvalue: one below minus the first is negative, and one below width times the second is 0.
+_NEGATIVE_EIGENVALUE = 1e-8
+_ZERO_EIGENVALUE = 1e-14
 
 
 class MappedIndex(Index):
-    """Searches `transform(X)`, and passes the distances through the increasing function `report`."""
+    """Searches `transform(X)` with the index that `build` makes, and passes the distances through `report`."""
 
     def __init__(
-        self, X: Any, build: Callable[[Any], Index], transform: Transform, report: Transform | None = None
+        self, X: Matrix, build: Callable[[Matrix], Index], transform: Transform, report: Report | None = None
     ) -> None:
         super().__init__(X)
-        self._transform, self._report = transform, report
+        self._transform = transform
+        self._report = report
         self._inner = build(transform(X))
 
-    def distinct(self) -> tuple[Index, Array | None]:
+    def distinct(self) -> tuple[Index, Ints | None]:
+        """As for `Index`. Rows are copies if they are equal once transformed."""
         groups, group_of = self._inner.distinct()
         if group_of is None:
             return self, None
-        rows = self.data[np.unique(group_of, return_index=True)[1]]
-        return MappedIndex(rows, lambda _: groups, self._transform, self._report), group_of
+        _, first_rows = np.unique(group_of, return_index=True)
+        return MappedIndex(self.data[first_rows], lambda _: groups, self._transform, self._report), group_of
 
-    def route(self, X: Any, k: int) -> str:
+    def route(self, X: Matrix, k: int) -> str:
+        """The route among the transformed rows."""
         return self._inner.route(self._transform(X), k)
 
-    def _search(self, X: Any, k: int) -> Neighbors:
-        found = self._inner.query(self._inner.data if X is self.data else self._transform(X), k)
-        return Neighbors(self._report(found.distances), found.rows) if self._report else found
+    def _search(self, X: Matrix, k: int) -> Neighbors:
+        queries = self._inner.data if X is self.data else self._transform(X)
+        found = self._inner.query(queries, k)
+        return found if self._report is None else Neighbors(self._report(found.distances), found.rows)
 
 
-def _floats(X: Any) -> Array:
-    if hasattr(X, "toarray"):
+def _floats(X: Matrix) -> Floats:
+    if sparse.issparse(X):
         raise ValueError("This metric needs dense input.")
     require_finite(X)
     return np.asarray(X, np.float64)
 
 
-def _per_column(name: str, values: Any, shape: tuple[int, ...]) -> Array:
-    values = np.asarray(values, np.float64)
-    if values.shape != shape or not np.isfinite(values).all():
-        raise ValueError(f"metric_params['{name}'] must be finite with shape {shape}, but has shape {values.shape}.")
-    return values  # type: ignore[no-any-return]
+def _parameter(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    array = np.asarray(values, np.float64)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ValueError(f"metric_params['{name}'] must be finite with shape {shape}, but has shape {array.shape}.")
+    return array
 
 
-def _scaling(X: Array, factors: Array) -> Transform:
-    # Subtracting a real row first is exact for near rows, so a large offset costs no digits.
-    origin = _floats(X[:1])
+def _shifted(X: Matrix) -> Floats:
+    """Subtracting a real row is exact for near rows, so a large offset then costs no digits."""
+    return _floats(X) - _floats(X[:1])
+
+
+def _scaling(X: Matrix, factors: Floats) -> Transform:
+    origin = _floats(X[:1])  # as in `_shifted`
     return lambda rows: (_floats(rows) - origin) * factors
 
 
-def weighting(X: Array, w: Any, p: float) -> Transform:
-    w = _per_column("w", w, X.shape[1:])
-    if (w < 0).any():
+def unchanged(X: Matrix) -> Matrix:
+    """The rows as they are."""
+    return X
+
+
+def weighting(X: Matrix, w: ArrayLike, p: float) -> Transform:
+    """Scale the columns so that each one's p-th power has its weight in w, of shape (width,)."""
+    weights = _parameter("w", w, X.shape[1:])
+    if (weights < 0).any():
         raise ValueError("metric_params['w'] cannot hold negative weights.")
-    return _scaling(X, w ** (1 / p) if p < np.inf else (w > 0).astype(np.float64))
+    factors = weights ** (1 / p) if p < np.inf else (weights > 0).astype(np.float64)
+    return _scaling(X, factors)
 
 
-def standardising(X: Array, V: Any = None) -> Transform:
+def standardising(X: Matrix, V: ArrayLike | None = None) -> Transform:
     """Divide by the standard deviations of the training rows, or by √V. Constant columns are ignored."""
     if V is None:
-        V = (_floats(X) - _floats(X[:1])).var(axis=0, ddof=min(1, len(X) - 1))
-    V = _per_column("V", V, X.shape[1:])
-    if (V < 0).any():
+        V = _shifted(X).var(axis=0, ddof=min(1, len(X) - 1))
+    variances = _parameter("V", V, X.shape[1:])
+    if (variances < 0).any():
         raise ValueError("metric_params['V'] cannot hold negative variances.")
-    return _scaling(X, np.divide(1, np.sqrt(V), out=np.zeros_like(V), where=V > 0))
+    return _scaling(X, np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=variances > 0))
 
 
 @kernel
-def _multiply(rows: Array, matrix: Array, out: Array) -> None:
+def _multiply(rows: Floats, matrix: Floats, out: Floats) -> None:
     """A matrix product in one fixed order. BLAS would round a row differently in batches of different sizes."""
     for row in range(len(rows)):
         for inner in range(len(matrix)):
@@ -84,49 +107,57 @@ def _multiply(rows: Array, matrix: Array, out: Array) -> None:
                 out[row, column] += rows[row, inner] * matrix[inner, column]
 
 
-def whitening(X: Array, V: Any = None, VI: Any = None) -> Transform:
-    """Mahalanobis coordinates, from the covariance V, its inverse VI, or the training rows' covariance."""
-    width, inverted = X.shape[1], VI is not None
-    if V is None and VI is None:
-        V = np.cov(_floats(X) - _floats(X[:1]), rowvar=False, ddof=min(1, len(X) - 1)).reshape(width, width)
-    given = _per_column("VI" if inverted else "V", VI if inverted else V, (width, width))
+def _factor(matrix: Floats, power: int) -> Floats:
+    """F such that F Fᵀ is the matrix to the power 1 or -1, leaving out the directions in which it is singular."""
     # Decomposed as a correlation matrix, so that what counts as singular does not depend on units.
-    units = np.sqrt(np.where(np.diag(given) > 0, np.diag(given), 1.0))
-    values, vectors = np.linalg.eigh((given + given.T) / 2 / np.outer(units, units))
-    if values[0] < -1e-8 * values[-1]:
+    diagonal = np.diag(matrix)
+    units = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    symmetric = (matrix + matrix.T) / 2
+    values, vectors = np.linalg.eigh(symmetric / np.outer(units, units))
+    if values[0] < -_NEGATIVE_EIGENVALUE * values[-1]:
         raise ValueError("The Mahalanobis matrix must be positive semi-definite.")
-    kept, sign = values > 1e-14 * width * values[-1], 1 if inverted else -1
-    matrix = read_only(units[:, None] ** sign * vectors * np.where(kept, values, 1) ** (sign / 2) * kept)
-    centred = _scaling(X, np.ones(width))
+    is_kept = values > _ZERO_EIGENVALUE * len(matrix) * values[-1]
+    roots = np.zeros_like(values)
+    roots[is_kept] = values[is_kept] ** (power / 2)
+    return read_only(units[:, None] ** power * vectors * roots)
 
-    def whiten(rows: Any) -> Array:
+
+def whitening(X: Matrix, V: ArrayLike | None = None, VI: ArrayLike | None = None) -> Transform:
+    """Mahalanobis coordinates, from the covariance V, its inverse VI, or the training rows' covariance."""
+    width = X.shape[1]
+    if VI is not None:
+        factor = _factor(_parameter("VI", VI, (width, width)), power=1)
+    else:
+        if V is None:
+            V = np.cov(_shifted(X), rowvar=False, ddof=min(1, len(X) - 1)).reshape(width, width)
+        factor = _factor(_parameter("V", V, (width, width)), power=-1)
+    shift = _scaling(X, np.ones(width))
+
+    def whiten(rows: Matrix) -> Floats:
         out = np.zeros(rows.shape)
-        _multiply(read_only(centred(rows)), matrix, out)
+        _multiply(read_only(shift(rows)), factor, out)
         return out
 
     return whiten
 
 
-def unchanged(X: Any) -> Any:
-    """The rows as they are."""
-    return X
-
-
-def centre_rows(X: Array) -> Array:
+def centre_rows(X: Matrix) -> Floats:
+    """Each row less its own mean, which turns cosine distance into correlation distance."""
     shifted = np.ascontiguousarray(_floats(X) - _floats(X[:, :1]))
-    centred: Array = shifted - shifted.mean(axis=1, keepdims=True)
+    centred: Floats = shifted - shifted.mean(axis=1, keepdims=True)
     return centred
 
 
-def onto_sphere(X: Array) -> Array:
+def onto_sphere(X: Matrix) -> Floats:
+    """Latitudes and longitudes in radians, of shape (n_rows, 2), as unit vectors of shape (n_rows, 3)."""
     if X.shape[1] != 2:
         raise ValueError(f"Haversine distance needs 2 columns, latitude and longitude in radians, not {X.shape[1]}.")
     latitude, longitude = np.ascontiguousarray(_floats(X).T)
-    return np.column_stack(
-        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
-    )
+    from_axis = np.cos(latitude)
+    return np.column_stack([from_axis * np.cos(longitude), from_axis * np.sin(longitude), np.sin(latitude)])
 
 
-def arc_of_chord(chords: Array) -> Array:
-    arcs: Array = 2 * np.arcsin(np.minimum(chords / 2, 1))
+def arc_of_chord(chords: Array) -> Floats:
+    """Distances along the unit sphere, from straight ones through it."""
+    arcs: Floats = 2 * np.arcsin(np.minimum(chords / 2, 1))
     return arcs

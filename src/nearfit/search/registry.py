@@ -17,7 +17,7 @@ from nearfit.search.dense.index import DenseIndex
 from nearfit.search.dense.points import CHEBYSHEV, COSINE, EUCLIDEAN, HAMMING, MANHATTAN, MINKOWSKI
 from nearfit.search.distinct import DistinctIndex, has_many_copies
 from nearfit.search.index import Index, Searchable
-from nearfit.search.objects import graphs, series, strings
+from nearfit.search.objects import graph_edits, series, strings, subtrees
 from nearfit.search.sparse import SparseIndex
 
 GPU_LIMITS = "A GPU searches only dense rows by Euclidean or cosine distance. Use device='cpu'."
@@ -111,7 +111,7 @@ def _vectors(kind: int) -> Build:
     return build
 
 
-def _mapped(kind: int, transform: mapped.Transform, report: mapped.Transform | None = None) -> Build:
+def _mapped(kind: int, transform: mapped.Transform, report: mapped.Report | None = None) -> Build:
     """For such a distance after a fixed change of coordinates."""
 
     def build(X: Matrix, settings: Settings) -> Index:
@@ -153,11 +153,11 @@ def _warping(X: Array, settings: Settings) -> Index:
 
 
 def _subtrees(X: Array, settings: Settings) -> Index:
-    return graphs.SubtreeIndex(X, settings.params.get("iterations", 3))
+    return subtrees.SubtreeIndex(X, settings.params.get("iterations", 3))
 
 
 def _graph_edits(X: Array, settings: Settings) -> Index:
-    return pairwise.PairwiseIndex(X, graphs.edit_distances, threaded=False)
+    return pairwise.PairwiseIndex(X, graph_edits.edit_distances, threaded=False)
 
 
 def _function(X: Searchable, settings: Settings) -> Index:

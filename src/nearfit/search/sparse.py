@@ -1,185 +1,267 @@
-"""Search among sparse rows through an inverted index, without ever making them dense."""
+"""Search among sparse rows through an inverted index, without ever making them dense.
 
-import math
+A row's *size* is its sum of squares or, for Manhattan distance, of absolute values. The squared Euclidean or the
+Manhattan distance between two rows is the sum of their sizes, less an *overlap* from the columns that both fill.
+That screens the rows, and the dense distance confirms them.
+"""
+
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from nearfit.runtime.arrays import Array, read_only, round_up
+from nearfit.runtime.arrays import Floats, Ints, Matrix, Sparse, power_of_two_scale, read_only, round_up
 from nearfit.runtime.jit import inlined, kernel, subroutine
-from nearfit.runtime.lanes import ALL_LANES, LANES, load, lowest_bit, store
+from nearfit.runtime.lanes import LANES, filled, first_lanes, load, lowest_bit, store
+from nearfit.runtime.threads import stop_if_cancelled
 from nearfit.search.best import Best, finish, in_batches, new_best, offer, trim
-from nearfit.search.dense.points import COSINE, EUCLIDEAN, HAMMING, MANHATTAN, Points, distance, invert_lengths
+from nearfit.search.dense.distances import SMALLEST_SAFE_SUM, distance, invert_lengths
+from nearfit.search.dense.points import COSINE, EUCLIDEAN, HAMMING, MANHATTAN, Points
 from nearfit.search.index import Index, Neighbors
 
-# Rows whose running sums fit in the processor's second-level cache together.
+# Rows whose overlaps fit in the processor's second-level cache together.
 _BLOCK_ROWS = 1 << 15
 _PAIRS_PER_CALL = 1 << 23
+_MOST_QUERIES_PER_BATCH = 256
 _LARGEST_SIZE = 1e150
+# Columns are numbered in int32, so this lies beyond them all.
+_NO_COLUMN = 1 << 31
+_FLOAT_BYTES = 8
+# The relative error that each term can add to a size or an overlap, and that an exact distance can have.
+_ROUNDING_PER_TERM = 1e-15
+_DISTANCE_ROUNDING = 1e-12
 
 
-class Compressed(NamedTuple):
-    starts: Array
-    places: Array
-    values: Array
+class _Compressed(NamedTuple):
+    """A CSR matrix or, for the inverted index, a CSC one, under SciPy's names."""
+
+    indptr: Ints
+    indices: Ints
+    data: Floats
 
 
-class Rows(NamedTuple):
-    cells: Compressed
-    factors: Array  # what each row is multiplied by for the screen: the inverse length, for cosine
-    sizes: Array  # each row's sum of squares or of absolute values, after that
+class _SparseRows(NamedTuple):
+    cells: _Compressed
+    factors: Floats  # (n_rows,) what each row is multiplied by for the screen: the inverse length, for cosine
+    sizes: Floats  # (n_rows,) after that, padded to whole vectors
 
 
-def _compressed(matrix: Any) -> Compressed:
-    return Compressed(read_only(matrix.indptr, np.int64), read_only(matrix.indices, np.int32), read_only(matrix.data))
+class _Block(NamedTuple):
+    """A run of rows, and for each column the rows that fill it, counted from `start`."""
+
+    start: int
+    stop: int
+    postings: _Compressed
 
 
-def canonical(X: Any) -> Any:
+class _Measure(NamedTuple):
+    """How one search compares rows."""
+
+    kind: int
+    p: float
+    width: int
+    scale: float
+    most_columns: int  # that a row and a query can fill between them
+    is_screened: bool  # or else every distance is computed
+
+
+def _compressed(matrix: sparse.csr_array | sparse.csc_array) -> _Compressed:
+    return _Compressed(read_only(matrix.indptr, np.int64), read_only(matrix.indices, np.int32), read_only(matrix.data))
+
+
+def _canonical(X: Matrix) -> Sparse:
     """float64 CSR with sorted, unique and in-range columns. The caller's matrix is left alone."""
-    if X.shape[1] >= 2**31:
-        raise ValueError(f"Sparse input may have at most {2**31 - 1:,} columns, not {X.shape[1]:,}.")
-    X = sparse.csr_array(X, dtype=np.float64)
-    X.check_format()
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    if not np.isfinite(X.data).all():
-        row = np.searchsorted(X.indptr, np.isfinite(X.data).argmin(), "right") - 1
+    if X.shape[1] >= _NO_COLUMN:
+        raise ValueError(f"Sparse input may have at most {_NO_COLUMN - 1:,} columns, not {X.shape[1]:,}.")
+    matrix = sparse.csr_array(X, dtype=np.float64)
+    matrix.check_format()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    is_finite = np.isfinite(matrix.data)
+    if not is_finite.all():
+        row = np.searchsorted(matrix.indptr, is_finite.argmin(), "right") - 1
         raise ValueError(f"Input X contains NaN or infinity in row {row}.")
-    return X
+    return matrix
+
+
+def _longest_row(cells: _Compressed) -> int:
+    return int(np.diff(cells.indptr).max())
 
 
 @kernel
-def _row_lengths(cells: Compressed, kind: int, lengths: Array) -> None:
-    origin = np.zeros(np.diff(cells.starts).max() + LANES)
+def _measure_lengths(cells: _Compressed, kind: int, origin: Floats, lengths: Floats) -> None:
+    """Each row's distance from `origin`, which is zeros, with its values read as a dense row."""
+    no_norms = origin[:0]
     for row in range(len(lengths)):
-        start, stop = cells.starts[row], cells.starts[row + 1]
-        own = Points(np.int64(cells.values.ctypes.data) + 8 * start, 0, 8, stop - start, origin[:0])
-        lengths[row] = distance(own, 0, origin, 1.0, kind, 2.0)
+        start = cells.indptr[row]
+        address = np.int64(cells.data.ctypes.data) + _FLOAT_BYTES * start
+        values = Points(address, 0, _FLOAT_BYTES, cells.indptr[row + 1] - start, no_norms)
+        lengths[row] = distance(values, 0, origin, 1.0, kind, 2.0)
 
 
 @inlined
-def _exact(rows: Rows, row: int, queries: Rows, query: int, kind: int, p: float, width: int, pair: Array) -> float:
-    """The dense distance over just the columns that either row fills."""
-    x, q, count = rows.cells, queries.cells, 0
-    i, i_stop, j, j_stop = x.starts[row], x.starts[row + 1], q.starts[query], q.starts[query + 1]
-    while i < i_stop or j < j_stop:
-        left, right = x.places[i] if i < i_stop else 1 << 31, q.places[j] if j < j_stop else 1 << 31
-        pair[0, count], pair[1, count] = x.values[i] if left <= right else 0.0, q.values[j] if right <= left else 0.0
-        i, j, count = i + (left <= right), j + (right <= left), count + 1
-    store(pair, pair.shape[1] + count, load(pair, 0) * 0.0)
-    own = Points(np.int64(pair.ctypes.data), 0, 8, max(count, 1), rows.factors[row : row + 1])  # type: ignore[arg-type]
-    if not count:
-        return 1.0 if kind == COSINE else 0.0
-    result = distance(own, 0, pair[1], queries.factors[query], kind, p)
-    return round(result * count) / width if kind == HAMMING else result
+def _exact_distance(
+    rows: _SparseRows, row: int, queries: _SparseRows, query: int, measure: _Measure, pair: Floats
+) -> float:
+    """The dense distance over just the columns that either row fills, which are copied to the two lines of `pair`."""
+    row_cell = rows.cells.indptr[row]
+    row_end = rows.cells.indptr[row + 1]
+    query_cell = queries.cells.indptr[query]
+    query_end = queries.cells.indptr[query + 1]
+    n_columns = 0
+    while row_cell < row_end or query_cell < query_end:
+        row_column = rows.cells.indices[row_cell] if row_cell < row_end else _NO_COLUMN
+        query_column = queries.cells.indices[query_cell] if query_cell < query_end else _NO_COLUMN
+        row_fills = row_column <= query_column
+        query_fills = query_column <= row_column
+        pair[0, n_columns] = rows.cells.data[row_cell] if row_fills else 0.0
+        pair[1, n_columns] = queries.cells.data[query_cell] if query_fills else 0.0
+        row_cell += row_fills
+        query_cell += query_fills
+        n_columns += 1
+    if n_columns == 0:
+        return 1.0 if measure.kind == COSINE else 0.0
+    store(pair, pair.shape[1] + n_columns, filled(0.0))  # A query is padded with zeros.
+    address: int = np.int64(pair.ctypes.data)  # type: ignore[assignment]
+    dense_row = Points(address, 0, _FLOAT_BYTES, n_columns, rows.factors[row : row + 1])
+    result = distance(dense_row, 0, pair[1], queries.factors[query], measure.kind, measure.p)
+    if measure.kind == HAMMING:  # That was a share of these columns, and not of all.
+        return round(result * n_columns) / measure.width
+    return result
 
 
 @inlined
-def _add_overlaps(postings: Compressed, queries: Rows, query: int, kind: int, overlaps: Array) -> None:
-    """For each row, the amount by which shared columns take its distance below the sum of the two sizes."""
-    for cell in range(queries.cells.starts[query], queries.cells.starts[query + 1]):
-        column, value = queries.cells.places[cell], queries.cells.values[cell] * queries.factors[query]
-        if column + 1 < len(postings.starts):
-            for posting in range(np.uint64(postings.starts[column]), np.uint64(postings.starts[column + 1])):
-                other = postings.values[posting]
-                shared = abs(value) + abs(other) - abs(value - other) if kind == MANHATTAN else 2 * value * other
-                overlaps[np.uint32(postings.places[posting])] += shared
+def _add_overlaps(postings: _Compressed, queries: _SparseRows, query: int, kind: int, overlaps: Floats) -> None:
+    """Add one query's overlap with each row of a block."""
+    for cell in range(queries.cells.indptr[query], queries.cells.indptr[query + 1]):
+        column = queries.cells.indices[cell]
+        value = queries.cells.data[cell] * queries.factors[query]
+        if column + 1 < len(postings.indptr):
+            # Unsigned, so that numba does not test for negative indexes.
+            for posting in range(np.uint64(postings.indptr[column]), np.uint64(postings.indptr[column + 1])):
+                other = postings.data[posting]
+                overlap = abs(value) + abs(other) - abs(value - other) if kind == MANHATTAN else 2 * value * other
+                overlaps[np.uint32(postings.indices[posting])] += overlap
 
 
 @subroutine
-def _kth_upper_bound(sizes: Array, own_size: float, overlaps: Array, margin: float, bounds: Best) -> float:
-    """From the running sums alone, so that few more than k rows need their exact distances."""
-    bounds.counts[0], bounds.worst[0] = 0, np.inf
-    for row in range(len(sizes) if own_size < _LARGEST_SIZE else 0):
-        offer(bounds, 0, (sizes[row] + own_size) * (1 + margin) - overlaps[row], row)
+def _kth_upper_bound(sizes: Floats, query_size: float, overlaps: Floats, margin: float, bounds: Best) -> float:
+    """From the overlaps alone, so that few more than k rows need their exact distances. `bounds` is scratch."""
+    if not query_size < _LARGEST_SIZE:
+        return np.inf
+    bounds.counts[0] = 0
+    bounds.worst[0] = np.inf
+    for row in range(len(sizes)):
+        offer(bounds, 0, (sizes[row] + query_size) * (1 + margin) - overlaps[row], row)
     trim(bounds, 0)
-    return bounds.worst[0]  # type: ignore[no-any-return]
+    bound: float = bounds.worst[0]
+    return bound
 
 
 @kernel
-def _sweep(
-    rows: Rows,
-    start: int,
-    stop: int,
-    postings: Compressed,
-    queries: Rows,
-    first: int,
-    metric: Any,
+def _offer_block(
+    rows: _SparseRows,
+    block: _Block,
+    queries: _SparseRows,
+    first_query: int,
+    measure: _Measure,
     bounds: Best,
     best: Best,
 ) -> None:
-    kind, p, width, scale, longest = metric
-    overlaps, pair = np.zeros(stop - start + LANES), np.zeros((2, longest + 2 * LANES))
-    margin, screened = 1e-15 * (longest + 16), kind <= MANHATTAN
+    """Offer a block's rows to the queries from `first_query` on."""
+    start, stop, postings = block
+    kind = measure.kind
+    overlaps = np.zeros(stop - start + LANES)
+    pair = np.zeros((2, measure.most_columns + 2 * LANES))
+    margin = _ROUNDING_PER_TERM * (measure.most_columns + 16)
     for slot in range(len(best.counts)):
-        query, fresh, ceiling = first + slot, 0, np.inf
-        if screened:
+        query = first_query + slot
+        query_size = queries.sizes[query]
+        first_cut = np.inf
+        if measure.is_screened:
             _add_overlaps(postings, queries, query, kind, overlaps)
             if start == 0:
-                ceiling = _kth_upper_bound(rows.sizes[:stop], queries.sizes[query], overlaps, margin, bounds)
+                first_cut = _kth_upper_bound(rows.sizes[:stop], query_size, overlaps, margin, bounds)
+        n_untrimmed = 0
         for at in range(0, stop - start, LANES):
-            worst = best.worst[slot] * (1 + 1e-12) * scale
-            cut = min(ceiling, 2 * worst if kind == COSINE else worst * worst if kind == EUCLIDEAN else worst)
-            shared = load(overlaps, at)
-            beyond = (load(rows.sizes, start + at) + queries.sizes[query]) * (1 - margin) - shared > cut + 1e-280
-            left = (ALL_LANES >> max(0, at + LANES + start - stop)) & ~(beyond * screened)
-            while left:
-                place = at + lowest_bit(left)
-                left &= left - 1
-                apart = kind == COSINE and overlaps[place] == 0
-                exact = 1.0 if apart else _exact(rows, start + place, queries, query, kind, p, width, pair)
-                fresh += exact < best.worst[slot]
+            candidates = first_lanes(stop - start - at)
+            if measure.is_screened:
+                # The k-th distance, in the units of the sizes.
+                cut = best.worst[slot] * (1 + _DISTANCE_ROUNDING) * measure.scale
+                if kind == COSINE:
+                    cut *= 2
+                elif kind == EUCLIDEAN:
+                    cut *= cut
+                lower = (load(rows.sizes, start + at) + query_size) * (1 - margin) - load(overlaps, at)
+                candidates &= ~(lower > min(first_cut, cut) + SMALLEST_SAFE_SUM)
+            while candidates:
+                place = at + lowest_bit(candidates)
+                candidates &= candidates - 1
+                is_orthogonal = kind == COSINE and overlaps[place] == 0
+                exact = 1.0 if is_orthogonal else _exact_distance(rows, start + place, queries, query, measure, pair)
+                n_untrimmed += exact < best.worst[slot]
                 offer(best, slot, exact, start + place)
-            if 2 * fresh > best.k:
+            if 2 * n_untrimmed > best.k:  # Trimming early lowers the cut.
                 trim(best, slot)
-                fresh = 0
-            store(overlaps, at, load(pair, 0) * 0.0)
+                n_untrimmed = 0
+            store(overlaps, at, filled(0.0))
 
 
 class SparseIndex(Index):
     """Queries may be dense, or wider than the rows, which are then taken as zero there."""
 
-    def __init__(self, X: Any, kind: int, p: float = 2.0) -> None:
-        super().__init__(canonical(X))
-        self.kind, self.p = kind, float(p)
-        peak = float(np.abs(self.data.data).max(initial=0))
-        self._scale = 1.0 if kind == COSINE else math.ldexp(1.0, min(-math.frexp(peak)[1], 1000))
+    def __init__(self, X: Matrix, kind: int, p: float = 2.0) -> None:
+        super().__init__(_canonical(X))
+        self._kind = kind
+        self._p = float(p)
+        self._scale = 1.0 if kind == COSINE else power_of_two_scale(self.data.data)
         self._rows = self._describe(self.data)
 
-    def _describe(self, X: Any) -> Rows:
-        cells, lengths = _compressed(X), np.empty(X.shape[0])
-        _row_lengths(cells, MANHATTAN if self.kind == MANHATTAN else EUCLIDEAN, lengths)
-        factors = invert_lengths(lengths) if self.kind == COSINE else np.full(len(lengths), self._scale)
-        sizes = np.zeros(round_up(len(lengths), LANES))
+    def _describe(self, X: Sparse) -> _SparseRows:
+        n_rows = X.shape[0]
+        cells = _compressed(X)
+        lengths = np.empty(n_rows)
+        origin = np.zeros(_longest_row(cells) + LANES)
+        _measure_lengths(cells, MANHATTAN if self._kind == MANHATTAN else EUCLIDEAN, origin, lengths)
+        sizes = np.zeros(round_up(n_rows, LANES))
+        if self._kind == COSINE:
+            sizes[:n_rows] = 1
+            return _SparseRows(cells, invert_lengths(lengths), sizes)
         with np.errstate(over="ignore"):
             # Holding a huge query's size down keeps the bound a lower one.
-            scaled = 1.0 if self.kind == COSINE else np.minimum(lengths * factors, _LARGEST_SIZE)
-        sizes[: len(lengths)] = scaled if self.kind == MANHATTAN else np.square(scaled)
-        return Rows(cells, factors, sizes)
+            scaled = np.minimum(lengths * self._scale, _LARGEST_SIZE)
+        sizes[:n_rows] = scaled if self._kind == MANHATTAN else np.square(scaled)
+        return _SparseRows(cells, np.full(n_rows, self._scale), sizes)
 
     @cached_property
-    def _postings(self) -> list[tuple[int, int, Compressed]]:
-        # Each block repeats the column starts, so very wide matrices get longer blocks.
-        blocks, size = [], round_up(max(_BLOCK_ROWS, self.n_rows * self.data.shape[1] // (self.data.nnz + 1)), LANES)
-        for start in range(0, self.n_rows, size):
-            columns = self.data[start : start + size].tocsc()
+    def _blocks(self) -> list[_Block]:
+        # Each block repeats the columns' starts, so it must be long enough to hold as many entries as columns.
+        rows_per_entry_in_column = self.n_rows * self.data.shape[1] // (self.data.nnz + 1)
+        block_rows = round_up(max(_BLOCK_ROWS, rows_per_entry_in_column), LANES)
+        blocks = []
+        for start in range(0, self.n_rows, block_rows):
+            columns = self.data[start : start + block_rows].tocsc()
             columns.data *= self._rows.factors[start + columns.indices]
-            blocks.append((start, start + columns.shape[0], _compressed(columns)))
+            blocks.append(_Block(start, start + columns.shape[0], _compressed(columns)))
         return blocks
 
-    def _search(self, X: Any, k: int) -> Neighbors:
-        queries, blocks = self._rows if X is self.data else self._describe(canonical(X)), self._postings
-        longest = int(np.diff(self._rows.cells.starts).max() + np.diff(queries.cells.starts).max())
-        metric = self.kind, self.p, self.data.shape[1], self._scale, longest
+    def _search(self, X: Matrix, k: int) -> Neighbors:
+        queries = self._rows if X is self.data else self._describe(_canonical(X))
+        blocks = self._blocks
+        most_columns = _longest_row(self._rows.cells) + _longest_row(queries.cells)
+        is_screened = self._kind in (EUCLIDEAN, COSINE, MANHATTAN)
+        measure = _Measure(self._kind, self._p, self.data.shape[1], self._scale, most_columns, is_screened)
 
         def answer(batch: slice, found: Neighbors) -> None:
             best = new_best(batch.stop - batch.start, k)
-            for start, stop, postings in blocks:
-                _sweep(self._rows, start, stop, postings, queries, batch.start, metric, new_best(1, k), best)
+            bounds = new_best(1, k)
+            for block in blocks:
+                stop_if_cancelled()
+                _offer_block(self._rows, block, queries, batch.start, measure, bounds, best)
             finish(best, found.of(batch))
 
-        pairs = _PAIRS_PER_CALL // (1 if self.kind <= MANHATTAN else 1 + longest)
-        return in_batches(X.shape[0], k, min(256, pairs // self.n_rows + 1), answer)
+        pairs_per_call = _PAIRS_PER_CALL if is_screened else _PAIRS_PER_CALL // (1 + most_columns)
+        batch_size = min(_MOST_QUERIES_PER_BATCH, pairs_per_call // self.n_rows + 1)
+        return in_batches(X.shape[0], k, batch_size, answer)

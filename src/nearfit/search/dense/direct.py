@@ -2,21 +2,40 @@
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array
 from nearfit.runtime.jit import kernel
-from nearfit.search.best import Best, offer
-from nearfit.search.dense.points import Points, distance, row_factor, widen_row
+from nearfit.runtime.lanes import LANES
+from nearfit.search.best import Best, offer, trim, write_answer
+from nearfit.search.dense.distances import distance
+from nearfit.search.dense.points import Points, row_factor, widen_row
+from nearfit.search.index import Neighbors
 
-_CACHED_CELLS = 1 << 15
+# Every query passes over a block of this size while it is in the cache.
+_BLOCK_CELLS = 1 << 15
+_FEWEST_ROWS_PER_BLOCK = 16
 
 
 @kernel
-def scan(points: Points, start: int, stop: int, queries: Points, first: int, kind: int, p: float, best: Best) -> None:
-    query: Array = np.empty(points.width + 16)
-    step = max(16, _CACHED_CELLS // points.width)
-    for block in range(start, stop, step):
-        for slot in range(len(best.counts)):
-            widen_row(queries, first + slot, query)
-            factor = row_factor(queries, first + slot)
-            for row in range(block, min(block + step, stop)):
+def scan(
+    points: Points,
+    start: int,
+    stop: int,
+    queries: Points,
+    first_query: int,
+    kind: int,
+    p: float,
+    best: Best,
+    found: Neighbors,
+) -> None:
+    """Fill `found` with the nearest of rows start to stop, for the queries from `first_query` on."""
+    n_slots = len(best.counts)
+    query = np.empty(points.width + LANES)
+    block_rows = max(_FEWEST_ROWS_PER_BLOCK, _BLOCK_CELLS // points.width)
+    for block in range(start, stop, block_rows):
+        for slot in range(n_slots):
+            widen_row(queries, first_query + slot, query)
+            factor = row_factor(queries, first_query + slot)
+            for row in range(block, min(block + block_rows, stop)):
                 offer(best, slot, distance(points, row, query, factor, kind, p), row)
+    for slot in range(n_slots):
+        trim(best, slot)
+        write_answer(best, slot, found, slot)

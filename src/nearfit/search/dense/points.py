@@ -1,26 +1,44 @@
-"""Users' rows, read in place in whatever type they have, and the one exact distance between two of them."""
+"""Users' rows, read in place in whatever type they have."""
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core.cgutils import alloca_once
 
 from nearfit.runtime import llvm
-from nearfit.runtime.arrays import Array, round_up, spans, unshared
+from nearfit.runtime.arrays import Array, Floats, round_up, spans, unshared
 from nearfit.runtime.jit import inlined, kernel, subroutine
-from nearfit.runtime.lanes import LANES, Lanes, absolute, bit_count, greatest, larger, load, load_eight, store, total
-from nearfit.runtime.llvm import F32, F64, I8, I16, I32, I64, Vector, intrinsic
+from nearfit.runtime.lanes import LANES, Lanes, bit_count, store
+from nearfit.runtime.lanes_type import LanesType
+from nearfit.runtime.llvm import (
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    Builder,
+    Context,
+    Intrinsic,
+    Signature,
+    Value,
+    Values,
+    Vector,
+    intrinsic,
+)
 from nearfit.runtime.threads import thread_map
 
+# The kinds of distance that kernels know.
 EUCLIDEAN, COSINE, MANHATTAN, CHEBYSHEV, MINKOWSKI, HAMMING = range(6)
-# Parallel vectors differ by rounding once normalised; a cosine distance below this is zero.
-COSINE_ZERO = 1e-28
+
+_READABLE_TYPES = frozenset(map(np.dtype, (np.float64, np.float32, np.float16, np.uint8)))
+# How an item of each size in bytes is loaded. Half precision is loaded as its bits.
+_ELEMENT_OF_SIZE = {8: F64, 4: F32, 2: I16, 1: I8}
 _NO_NORMS = np.empty(0)
 _BLOCK_CELLS = 1 << 21
+# NumPy checks this many cells in the time that it takes to start a kernel.
+_FEW_CELLS = 1 << 12
 
 
 class _PointsFields(NamedTuple):
@@ -28,51 +46,73 @@ class _PointsFields(NamedTuple):
     row_bytes: int
     item_bytes: int  # 8, 4 and 2 are floats; 1 is uint8
     width: int
-    inverse_norms: Array  # for cosine distance; otherwise empty
+    inverse_norms: Floats  # (n_rows,) for cosine distance; otherwise empty
 
 
 class Points(_PointsFields):
     """Where rows lie in memory. Their type is a value here, so that one compiled kernel reads them all."""
 
-    owner: Array  # Kernels do not see this. It keeps the memory at `address` alive.
+    # Kernels see only the fields above. The owner keeps the memory at `address` alive.
+    owner: Array
+    n_rows: int
+
+
+def in_place(X: Array, inverse_norms: Floats = _NO_NORMS) -> Points:
+    """Describe a `readable` array of shape (n_rows, width)."""
+    points = Points(X.ctypes.data, X.strides[0], X.itemsize, X.shape[1], inverse_norms)
+    points.owner = X
+    points.n_rows = len(X)
+    return points
 
 
 def readable(X: Array) -> Array:
     """X itself if kernels can read it in place, or else a copy in the narrowest type that loses nothing."""
-    if X.dtype == np.bool_:
+    if X.dtype.kind == "b":
         X = X.view(np.uint8)
-    if X.dtype not in (np.float64, np.float32, np.float16, np.uint8):
-        X = X.astype(np.promote_types(X.dtype, np.float16) if X.itemsize < 4 else np.float64, order="C")
+    if X.dtype not in _READABLE_TYPES:
+        wide_enough = np.promote_types(X.dtype, np.float16) if X.itemsize < 4 else np.dtype(np.float64)
+        X = X.astype(wide_enough, order="C")
     return X if X.strides[1] == X.itemsize else np.ascontiguousarray(X)
 
 
-def _widen(builder: Any, values: Any, count: int) -> Any:
-    if values.type.element == I8:
+def _widen_halves(builder: Builder, halves: Value, count: int) -> Value:
+    """Half precision by shifting bits, since not every processor can convert it."""
+    words = Vector(I32, count)
+    shifted = builder.shl(builder.sext(halves, words), words([13] * count))
+    # Keep the sign bit, and the exponent and fraction where a float32 has them.
+    bits = builder.and_(shifted, words([-0x70002000] * count))
+    too_small = builder.fpext(builder.bitcast(bits, Vector(F32, count)), Vector(F64, count))
+    # The two formats' exponents have biases of 127 and 15.
+    return builder.fmul(too_small, Vector(F64, count)([2.0 ** (127 - 15)] * count))
+
+
+def _widen(builder: Builder, values: Value, count: int) -> Value:
+    element = values.type.element
+    if element == I8:
         return builder.sitofp(builder.zext(values, Vector(I32, count)), Vector(F64, count))
-    if values.type.element == I16:
-        # Half precision by shifting bits, since not every processor can convert it.
-        def constant(value: int) -> Any:
-            return Vector(I32, count)([value] * count)
-
-        bits = builder.and_(builder.shl(builder.sext(values, Vector(I32, count)), constant(13)), constant(-0x70002000))
-        tiny = builder.fpext(builder.bitcast(bits, Vector(F32, count)), Vector(F64, count))
-        return builder.fmul(tiny, Vector(F64, count)([2.0**112] * count))
-    return values if values.type.element == F64 else builder.fpext(values, Vector(F64, count))
+    if element == I16:
+        return _widen_halves(builder, values, count)
+    if element == F32:
+        return builder.fpext(values, Vector(F64, count))
+    return values
 
 
-def _reader(count: int, *, partial: bool = False) -> Callable[..., Any]:
-    """An intrinsic that reads `count` columns as float64. A partial one gives 0 past the row's width."""
+def _reader(count: int, *, partial: bool = False) -> Intrinsic:
+    """An intrinsic of (points, row, column) that reads `count` columns as float64. A partial one gives 0 past them."""
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, row_bytes, item_bytes, width = (builder.extract_value(arguments[0], field) for field in range(4))
-        start, column = builder.add(address, builder.mul(arguments[1], row_bytes)), arguments[2]
-        result, done = alloca_once(builder, Vector(F64, count)), builder.append_basic_block()
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
+        points, row, column = arguments
+        address, row_bytes, item_bytes, width = (builder.extract_value(points, field) for field in range(4))
+        row_start = builder.add(address, builder.mul(row, row_bytes))
+        result = alloca_once(builder, Vector(F64, count))
+        done = builder.append_basic_block()
         switch = builder.switch(item_bytes, done)
-        for size, element in ((8, F64), (4, F32), (2, I16), (1, I8)):
-            block, vector = builder.append_basic_block(), ir.VectorType(element, count)
-            switch.add_case(I64(size), block)
-            builder.position_at_end(block)
-            source = llvm.pointer(builder, start, builder.mul(column, I64(size)), vector)
+        for size, element in _ELEMENT_OF_SIZE.items():
+            case = builder.append_basic_block()
+            switch.add_case(I64(size), case)
+            builder.position_at_end(case)
+            vector = Vector(element, count)
+            source = llvm.pointer(builder, row_start, builder.mul(column, I64(size)), vector)
             if partial:
                 flags = llvm.first_flags(builder, builder.sub(width, column), count)
                 values = llvm.masked_load(builder, source, flags, vector)
@@ -83,127 +123,52 @@ def _reader(count: int, *, partial: bool = False) -> Callable[..., Any]:
         builder.position_at_end(done)
         return builder.load(result) if count > 1 else builder.extract_element(builder.load(result), I32(0))
 
-    returned = Lanes(types.float64, count) if count > 1 else types.float64
+    returned = LanesType(types.float64, count) if count > 1 else types.float64
     return intrinsic(lambda _, points, row, column: (returned(points, types.int64, types.int64), lower))
 
 
-_read_one, _read_eight, _read_whole, _read_last = _reader(1), _reader(8), _reader(LANES), _reader(LANES, partial=True)
+read_one = _reader(1)
+read_eight = _reader(8)
+_read_whole = _reader(LANES)
+_read_last = _reader(LANES, partial=True)
 
 
 @inlined
-def read_lanes(points: Points, row: int, column: int) -> Any:
+def read_lanes(points: Points, row: int, column: int) -> Lanes:
+    """One vector of a row in float64, with zeros past the row's end."""
     # Masked loads do not train every processor's prefetcher, so only the last vector uses one.
-    return _read_whole(points, row, column) if column + LANES <= points.width else _read_last(points, row, column)
+    if column + LANES <= points.width:
+        return _read_whole(points, row, column)
+    return _read_last(points, row, column)
 
 
 @inlined
 def row_factor(points: Points, row: int) -> float:
+    """What a row is multiplied by: its inverse length for cosine distance, and otherwise 1."""
     return points.inverse_norms[row] if len(points.inverse_norms) else 1.0
 
 
 @subroutine
-def widen_row(points: Points, row: int, out: Array) -> None:
+def widen_row(points: Points, row: int, out: Floats) -> None:
     """One row in float64, padded with zeros to whole vectors."""
     for column in range(0, points.width, LANES):
         store(out, column, read_lanes(points, row, column))
 
 
-@inlined
-def _column_sum(points: Points, row: int, query: Array, kind: int) -> float:
-    """The sum of squared gaps, absolute gaps or, for cosine, products.
-
-    Eight running sums and then the leftover columns: NumPy's order for up to 128 columns.
-    """
-    result, whole = 0.0, points.width // 8 * 8
-    if whole:
-        sums = load_eight(query, 0) * 0.0
-        for column in range(0, whole, 8):
-            xs, qs = _read_eight(points, row, column), load_eight(query, column)
-            sums += xs * qs if kind == COSINE else absolute(xs - qs) if kind == MANHATTAN else (xs - qs) * (xs - qs)
-        result = total(sums)
-    for column in range(whole, points.width):
-        x, q = _read_one(points, row, column), query[column]
-        result += x * q if kind == COSINE else abs(x - q) if kind == MANHATTAN else (x - q) * (x - q)
-    return result
+def row_buffer(width: int) -> Floats:
+    """Zeros with room for `widen_row`."""
+    return unshared(round_up(width, LANES), 0, np.float64)
 
 
-@subroutine
-def _cosine_by_chord(points: Points, row: int, query: Array, query_factor: float) -> float:
-    """Half the squared chord between unit vectors, which keeps the digits that 1 - cos loses for near ones."""
-    squares = load(query, 0) * 0.0
-    for column in range(0, points.width, LANES):
-        gaps = read_lanes(points, row, column) * points.inverse_norms[row] - load(query, column) * query_factor
-        squares += gaps * gaps
-    result: float = 0.5 * total(squares)
-    return result if result > COSINE_ZERO else 0.0
-
-
-@subroutine
-def _widest_gap(points: Points, row: int, query: Array) -> float:
-    widest, whole = load_eight(query, 0) * 0.0, points.width // 8 * 8
-    for column in range(0, whole, 8):
-        widest = larger(widest, absolute(_read_eight(points, row, column) - load_eight(query, column)))
-    result: float = greatest(widest)
-    for column in range(whole, points.width):
-        result = max(result, abs(_read_one(points, row, column) - query[column]))
-    return result
-
-
-@subroutine
-def _power_distance(points: Points, row: int, query: Array, p: float) -> float:
-    """Minkowski distance. If the powers leave float64's range, the gaps are rescaled and summed again."""
-    unit = 1.0
-    for attempt in range(2):
-        result = 0.0
-        for column in range(points.width):
-            gap = abs(_read_one(points, row, column) - query[column]) / unit
-            result += gap * gap if p == 2 else gap * gap * gap if p == 3 else gap**p
-        if attempt or 1e-280 < result < np.inf:
-            break
-        unit = _widest_gap(points, row, query)
-        if unit == 0 or unit == np.inf:
-            return unit
-        if p == 2:
-            unit = math.ldexp(0.5, math.frexp(unit)[1])
-    return unit * (math.sqrt(result) if p == 2 else math.pow(result, 1 / p))
-
-
-@subroutine
-def _rarer_distance(points: Points, row: int, query: Array, kind: int, p: float) -> float:
-    if kind == HAMMING:
-        unequal, whole = 0, points.width // 8 * 8
-        for column in range(0, whole, 8):
-            unequal += bit_count(_read_eight(points, row, column) != load_eight(query, column))
-        for column in range(whole, points.width):
-            unequal += _read_one(points, row, column) != query[column]
-        return unequal / points.width
-    widest = 1.0 if kind == MINKOWSKI else _widest_gap(points, row, query)
-    return widest if kind == CHEBYSHEV or widest == 0 else _power_distance(points, row, query, p)
-
-
-@inlined
-def distance(points: Points, row: int, query: Array, query_factor: float, kind: int, p: float) -> float:
-    """The exact distance from a widened query to a row. Every dense search ends here."""
-    if kind == EUCLIDEAN:
-        squares = _column_sum(points, row, query, EUCLIDEAN)
-        if 1e-280 < squares < np.inf:
-            return math.sqrt(squares)
-    elif kind == MANHATTAN:
-        return _column_sum(points, row, query, MANHATTAN)
-    elif kind == COSINE:
-        if points.inverse_norms[row] == 0 or query_factor == 0:
-            return 1.0
-        factor = points.inverse_norms[row] * query_factor
-        result = 1 - _column_sum(points, row, query, COSINE) * factor
-        return (
-            result if 1e-250 < factor < 1e250 and result > 1e-4 else _cosine_by_chord(points, row, query, query_factor)
-        )
-    return _rarer_distance(points, row, query, kind, p)
+def row_blocks(X: Array) -> list[slice]:
+    """Runs of rows that one thread reads in a few milliseconds."""
+    return spans(len(X), _BLOCK_CELLS // X.shape[1])
 
 
 @kernel
-def _first_unfinite(points: Points, start: int, stop: int) -> int:
+def _first_nonfinite_row(points: Points, start: int, stop: int) -> int:
     for row in range(start, stop):
+        # Zero times NaN or infinity is NaN.
         zeros = read_lanes(points, row, 0) * 0.0
         for column in range(LANES, points.width, LANES):
             zeros += read_lanes(points, row, column) * 0.0
@@ -212,33 +177,17 @@ def _first_unfinite(points: Points, start: int, stop: int) -> int:
     return -1
 
 
-@kernel
-def _measure_lengths(points: Points, start: int, stop: int, origin: Array, lengths: Array) -> None:
-    for row in range(start, stop):
-        lengths[row] = distance(points, row, origin, 1.0, EUCLIDEAN, 2.0)
-
-
-def row_blocks(X: Array) -> list[slice]:
-    return spans(len(X), _BLOCK_CELLS // X.shape[1])
-
-
-def row_buffer(width: int) -> Array:
-    return unshared(round_up(width, LANES), 0, np.float64)
-
-
-def _in_place(X: Array, inverse_norms: Array = _NO_NORMS) -> Points:
-    points = Points(X.ctypes.data, X.strides[0], X.itemsize, X.shape[1], inverse_norms)
-    points.owner = X
-    return points
-
-
 def require_finite(X: Array) -> None:
+    """Raise an error that names the first NaN or infinity in X, of shape (n_rows, width)."""
     if X.dtype.kind != "f":
         return
+    if X.size <= _FEW_CELLS and np.count_nonzero(np.isfinite(X)) == X.size:
+        return
+    is_readable = X.dtype in (np.float64, np.float32) and X.strides[1] == X.itemsize
 
     def first_bad_row(block: slice) -> int:
-        if X.itemsize in (4, 8) and X.dtype.isnative and X.shape[1] >= LANES and X.strides[1] == X.itemsize:
-            return _first_unfinite(_in_place(X), block.start, block.stop)
+        if is_readable and X.shape[1] >= LANES:
+            return _first_nonfinite_row(in_place(X), block.start, block.stop)
         finite = np.isfinite(X[block])
         return -1 if finite.all() else int(block.start + finite.all(axis=1).argmin())
 
@@ -247,20 +196,3 @@ def require_finite(X: Array) -> None:
             column = int(np.isfinite(X[row]).argmin())
             what = "NaN" if np.isnan(X[row, column]) else "infinity"
             raise ValueError(f"Input X contains {what} in row {row}, column {column}.")
-
-
-def points_of(X: Array, kind: int) -> Points:
-    """Describe a `readable` array."""
-    points = _in_place(X)
-    if kind != COSINE:
-        return points
-    lengths, origin = np.empty(len(X)), row_buffer(X.shape[1])
-    thread_map(lambda block: _measure_lengths(points, block.start, block.stop, origin, lengths), row_blocks(X))
-    return _in_place(X, invert_lengths(lengths))
-
-
-def invert_lengths(lengths: Array) -> Array:
-    if lengths.max(initial=0) > 1e307 or lengths.min(where=lengths > 0, initial=1) < 1e-307:
-        raise ValueError("Cosine distance needs each row's length to be 0 or between 1e-307 and 1e307.")
-    inverses: Array = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
-    return inverses

@@ -1,46 +1,42 @@
-"""Which screen this processor runs best."""
+"""Which instruction set this processor screens Euclidean distances with."""
 
-import ctypes
 import os
-import sys
 from functools import cache
 
-from nearfit.runtime.llvm import has_feature
+from nearfit.search.dense.instruction_sets.amx import AMX
+from nearfit.search.dense.instruction_sets.avx2 import AVX2
+from nearfit.search.dense.instruction_sets.blas import BLAS
+from nearfit.search.dense.instruction_sets.vnni import VNNI
+from nearfit.search.dense.tiles import InstructionSet
 
-_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
-# Below this, padding rows to AMX's 64 columns costs more than AMX gains.
-_NARROWEST_FOR_AMX = 48
-# Above this, float32 no longer holds a row's sum of codes exactly.
-_WIDEST_FOR_BYTES = 16384
+# Fastest first.
+INSTRUCTION_SETS = (AMX, VNNI, AVX2, BLAS)
 
-
-def _amx_allowed() -> bool:
-    """Linux hands out the tile registers only on request, and may refuse."""
-    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA)
+# Above this, float32 does not hold a row's sum of codes exactly.
+_WIDEST_FOR_CODES = 16384
 
 
 @cache
+def _available() -> dict[str, InstructionSet]:
+    return {candidate.name: candidate for candidate in INSTRUCTION_SETS if candidate.is_available()}
+
+
 def available_screens() -> tuple[str, ...]:
-    """The Euclidean screens that work here, fastest first."""
-    works = {
-        "amx": has_feature("amx-int8") and _amx_allowed(),
-        "vnni": has_feature("avx512vnni"),
-        "avx2": has_feature("avx2"),
-        "blas": True,
-    }
-    return tuple(name for name in works if works[name])
+    """The names of the instruction sets that work here, fastest first."""
+    return tuple(_available())
 
 
-def forced_screen() -> str:
+def forced_instruction_set() -> InstructionSet | None:
+    """The one that NEARFIT_SCREEN names, if it is set."""
     name = os.environ.get("NEARFIT_SCREEN", "").lower()
-    if name and name not in available_screens():
-        raise ValueError(
-            f"NEARFIT_SCREEN={name} does not run here. This processor has: {', '.join(available_screens())}."
-        )
-    return name
+    if name and name not in _available():
+        raise ValueError(f"NEARFIT_SCREEN={name} does not run here. This processor has: {', '.join(_available())}.")
+    return _available().get(name)
 
 
-def choose_screen(width: int) -> str:
-    if width > _WIDEST_FOR_BYTES:
-        return "blas"
-    return forced_screen() or next(s for s in available_screens() if s != "amx" or width >= _NARROWEST_FOR_AMX)
+def choose_instruction_set(width: int) -> InstructionSet:
+    """The fastest for rows of this width, unless one is forced."""
+    if width > _WIDEST_FOR_CODES:
+        return BLAS
+    fastest = next(candidate for candidate in _available().values() if width >= candidate.narrowest)
+    return forced_instruction_set() or fastest

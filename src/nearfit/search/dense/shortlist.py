@@ -6,28 +6,24 @@ exceeds that, so the answer is exact whatever the screen: a poor one only makes 
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array, round_up, unshared
+from nearfit.runtime.arrays import CACHE_LINE, Floats, Ints, round_up, unshared
 from nearfit.runtime.calls import address_of, call_at, reference
 from nearfit.runtime.jit import inlined, lean_kernel, pasted, subroutine
-from nearfit.runtime.lanes import (
-    ALL_LANES,
-    LANES,
-    bit_count,
-    load,
-    prefetch,
-    store_chosen,
-    where,
-)
-from nearfit.search.best import Best, hand_over, new_best, offer, trim
-from nearfit.search.dense.points import EUCLIDEAN, Points, distance, points_of, row_buffer, row_factor, widen_row
+from nearfit.runtime.lanes import LANES, Lanes, bit_count, first_lanes, load, prefetch, store_chosen, where
+from nearfit.search.best import Best, new_best, offer, trim, write_answer
+from nearfit.search.dense.distances import distance
+from nearfit.search.dense.points import EUCLIDEAN, Points, in_place, row_buffer, row_factor, widen_row
 from nearfit.search.dense.ranks import loose_rank
-from nearfit.search.dense.space import FAR, Space, in_space, plain_space
+from nearfit.search.dense.space import FAR, TRUST_NOTHING, Space, in_space, plain_space
 from nearfit.search.index import Neighbors
 
+# A list has room for this many rows for each neighbour, and this many more.
+_ROWS_PER_NEIGHBOUR = 3
+_EXTRA_ROWS = 384
 # The most rows admitted between two chances to tighten, a leaf of the tree, and a vector for `store_chosen` to spoil.
 _HEADROOM = 9 * LANES
 _PREFETCH_BYTES = 1024
@@ -35,152 +31,191 @@ _PREFETCH_AHEAD = 8
 
 
 class Shortlist(NamedTuple):
+    """One list for each slot. Bounds and limits are float32, in the units of the `Space`."""
+
     k: int
-    lower: Array  # (n_slots, capacity)
-    upper: Array
-    rows: Array
-    counts: Array
-    due: Array  # the count at which a slot is next tightened
-    limits: Array
+    lower: Floats  # (n_slots, capacity)
+    upper: Floats  # (n_slots, capacity)
+    rows: Ints  # (n_slots, capacity)
+    counts: Ints  # (n_slots,) entries in use
+    tighten_at: Ints  # (n_slots,) the count at which a slot is next tightened
+    limits: Floats  # (n_slots,)
 
 
 class Search(NamedTuple):
-    """One thread's work in progress: each slot serves the query that `asked` names."""
+    """One thread's work in progress."""
 
     space: Space
     points: Points
     queries: Points
-    asked: Array
+    asked: Ints  # (n_slots,) the query that each slot serves
     shortlist: Shortlist
     best: Best
-    query: Array  # the query being confirmed, widened
-    confirmed: Array  # one counter of exact distances computed
-    tidy: int  # the address of `_tidy`, which is too large to compile into every screen
+    query: Floats  # the query being confirmed, widened
+    n_confirmed: Ints  # (1,) a count of the exact distances computed
+    shorten: int  # the address of `_shorten`, which is too large to compile into every screen
 
 
-# A `reference` to a search.
-Held = Sequence[Search]
+# A `reference` to a search, which is read as `pointer[0]`.
+SearchPointer = Sequence[Search]
 
 
-def _search(space: Space, points: Points, queries: Points, asked: Array, k: int, tidy: int) -> Search:
-    n_slots, capacity = len(asked), round_up(3 * k + 384, LANES) + _HEADROOM
-    lower, upper = np.empty((2, n_slots, capacity), np.float32)
-    counts, due = unshared(n_slots, 0, np.int64), unshared(n_slots, k, np.int64)
-    limits = unshared(n_slots, np.inf, np.float32)
-    shortlist = Shortlist(k, lower, upper, np.empty(lower.shape, np.int32), counts, due, limits)
-    query, confirmed = row_buffer(points.width), unshared(1, 0, np.int64)
-    return Search(space, points, queries, asked, shortlist, new_best(n_slots, k), query, confirmed, tidy)
+def _new_shortlist(n_slots: int, k: int) -> Shortlist:
+    shape = n_slots, round_up(_ROWS_PER_NEIGHBOUR * k + _EXTRA_ROWS, LANES) + _HEADROOM
+    return Shortlist(
+        k,
+        lower=np.empty(shape, np.float32),
+        upper=np.empty(shape, np.float32),
+        rows=np.empty(shape, np.int32),
+        counts=unshared(n_slots, 0, np.int64),
+        tighten_at=unshared(n_slots, k, np.int64),
+        limits=unshared(n_slots, np.inf, np.float32),
+    )
+
+
+def _new_search(space: Space, points: Points, queries: Points, asked: Ints, k: int, shorten: int) -> Search:
+    shortlist = _new_shortlist(len(asked), k)
+    best = new_best(len(asked), k)
+    n_confirmed = unshared(1, 0, np.int64)
+    return Search(space, points, queries, asked, shortlist, best, row_buffer(points.width), n_confirmed, shorten)
 
 
 @inlined
 def query_ceiling(space: Space, queries: Points, query: int, length: float) -> float:
     """The largest upper bound to trust for a query of this length: none if it is clipped or has no direction."""
-    return space.ceiling if length < space.ceiling and row_factor(queries, query) != 0 else -1.0
+    return space.ceiling if length < space.ceiling and row_factor(queries, query) != 0 else TRUST_NOTHING
 
 
 @inlined
-def admit(shortlist: Shortlist, slot: int, lower: Any, upper: Any, ceiling: float, rows: Any, real: int) -> bool:
-    """Add those of a vector of rows that are `real` and within the limit. True if it is time to `tighten`."""
+def admit(shortlist: Shortlist, slot: int, lower: Lanes, upper: Lanes, ceiling: float, rows: Lanes, real: int) -> bool:
+    """Add those of a vector of rows that are in the mask `real` and within the limit. True if it is time to tighten."""
     chosen = (lower <= shortlist.limits[slot]) & real
-    at = slot * shortlist.lower.shape[1] + shortlist.counts[slot]
-    store_chosen(shortlist.lower, at, lower, chosen)
-    store_chosen(shortlist.upper, at, where(upper <= ceiling, upper, FAR), chosen)
-    store_chosen(shortlist.rows, at, rows, chosen)
+    end = slot * shortlist.lower.shape[1] + shortlist.counts[slot]
+    store_chosen(shortlist.lower, end, lower, chosen)
+    store_chosen(shortlist.upper, end, where(upper <= ceiling, upper, FAR), chosen)
+    store_chosen(shortlist.rows, end, rows, chosen)
     shortlist.counts[slot] += bit_count(chosen)
-    return bool(shortlist.counts[slot] >= shortlist.due[slot])
+    return bool(shortlist.counts[slot] >= shortlist.tighten_at[slot])
 
 
 @subroutine
-def _shrink(held: Held, slot: int) -> bool:
-    """Lower a slot's limit and drop the rows beyond it. True if bounds alone no longer make room."""
-    shortlist = held[0].shortlist
-    count, k, capacity = shortlist.counts[slot], shortlist.k, shortlist.lower.shape[1]
-    bound = loose_rank(shortlist.upper, slot, count, k)
-    if bound < FAR / 2:
-        shortlist.limits[slot] = min(shortlist.limits[slot], bound)
-    start = kept = slot * capacity
+def _drop_beyond_limit(pointer: SearchPointer, slot: int) -> bool:
+    """Lower a slot's limit and drop the rows beyond it. True if bounds alone do not make room."""
+    shortlist = pointer[0].shortlist
+    count = shortlist.counts[slot]
+    capacity = shortlist.lower.shape[1]
+    kth_upper = loose_rank(shortlist.upper, slot, count, shortlist.k)
+    is_bounded = kth_upper < FAR / 2
+    if is_bounded:
+        shortlist.limits[slot] = min(shortlist.limits[slot], kth_upper)
+    start = end = slot * capacity
     for at in range(start, start + count, LANES):
-        lower, upper, rows = load(shortlist.lower, at), load(shortlist.upper, at), load(shortlist.rows, at)
-        chosen = (lower <= shortlist.limits[slot]) & (ALL_LANES >> max(0, at + LANES - start - count))
-        store_chosen(shortlist.lower, kept, lower, chosen)
-        store_chosen(shortlist.upper, kept, upper, chosen)
-        store_chosen(shortlist.rows, kept, rows, chosen)
-        kept += bit_count(chosen)
-    count = shortlist.counts[slot] = kept - start
-    shortlist.due[slot] = min(count + 3 * count // 4 + 2, capacity - _HEADROOM)
-    return bool(bound >= FAR / 2 or count > 3 * (capacity - _HEADROOM) // 4)
+        lower = load(shortlist.lower, at)
+        upper = load(shortlist.upper, at)
+        rows = load(shortlist.rows, at)
+        kept = (lower <= shortlist.limits[slot]) & first_lanes(start + count - at)
+        store_chosen(shortlist.lower, end, lower, kept)
+        store_chosen(shortlist.upper, end, upper, kept)
+        store_chosen(shortlist.rows, end, rows, kept)
+        end += bit_count(kept)
+    n_kept = end - start
+    room = capacity - _HEADROOM
+    shortlist.counts[slot] = n_kept
+    # Tightening again after a fixed rate of growth keeps its cost for each row constant.
+    shortlist.tighten_at[slot] = min(n_kept + 3 * n_kept // 4 + 2, room)
+    is_nearly_full = n_kept > 3 * room // 4
+    return is_nearly_full or not is_bounded
 
 
 @pasted
-def _confirm(search: Search, slot: int, above: float, upto: float) -> None:
-    """Compute exactly the listed rows whose lower bounds lie in (above, upto], and lower the limit to match."""
-    space, points, shortlist, best = search.space, search.points, search.shortlist, search.best
+def _confirm_between(search: Search, slot: int, above: float, up_to: float) -> None:
+    """Compute exactly the listed rows whose lower bounds lie in (above, up_to], and lower the limit to match."""
+    space = search.space
+    points = search.points
+    shortlist = search.shortlist
+    best = search.best
     # The upper bounds are finished with, so their line holds the numbers of the rows to confirm.
-    waiting, count = shortlist.upper[slot].view(np.int32), 0
+    waiting = shortlist.upper[slot].view(np.int32)
+    n_waiting = 0
     for entry in range(shortlist.counts[slot]):
-        waiting[count] = shortlist.rows[slot, entry]
-        count += (above < shortlist.lower[slot, entry]) & (shortlist.lower[slot, entry] <= upto)
-    factor, before = row_factor(search.queries, search.asked[slot]), best.counts[slot]
-    row_bytes = min(points.width * points.item_bytes, _PREFETCH_BYTES)
-    for entry in range(-_PREFETCH_AHEAD, count):
-        if entry + _PREFETCH_AHEAD < count:
-            for offset in range(0, row_bytes, 64):
-                prefetch(points.address + waiting[entry + _PREFETCH_AHEAD] * points.row_bytes + offset)
+        # Every row is written, and stays only if the count moves on, so that there is no branch.
+        waiting[n_waiting] = shortlist.rows[slot, entry]
+        lower = shortlist.lower[slot, entry]
+        n_waiting += (above < lower) & (lower <= up_to)
+    factor = row_factor(search.queries, search.asked[slot])
+    count_before = best.counts[slot]
+    bytes_to_prefetch = min(points.width * points.item_bytes, _PREFETCH_BYTES)
+    for entry in range(-_PREFETCH_AHEAD, n_waiting):
+        if entry + _PREFETCH_AHEAD < n_waiting:
+            upcoming = points.address + waiting[entry + _PREFETCH_AHEAD] * points.row_bytes
+            for offset in range(0, bytes_to_prefetch, CACHE_LINE):
+                prefetch(upcoming + offset)
         if entry >= 0:
-            row = np.int64(waiting[entry])
-            offer(best, slot, distance(points, row, search.query, factor, space.kind, space.p), row)  # type: ignore[arg-type]
-    if best.counts[slot] != before:
+            row: int = np.int64(waiting[entry])  # type: ignore[assignment]
+            offer(best, slot, distance(points, row, search.query, factor, space.kind, space.p), row)
+    if best.counts[slot] != count_before:
         trim(best, slot)
-    search.confirmed[0] += count
+    search.n_confirmed[0] += n_waiting
     shortlist.limits[slot] = min(shortlist.limits[slot], in_space(space, best.worst[slot], points.width))
 
 
 @pasted
-def _settle(held: Held, slot: int) -> None:
+def _confirm_all(pointer: SearchPointer, slot: int) -> None:
     """Empty a slot's list into its best rows. The likeliest go first, since their distances rule others out."""
-    search, shortlist = held[0], held[0].shortlist
-    count, k, done = shortlist.counts[slot], shortlist.k, -np.inf
+    search = pointer[0]
+    shortlist = search.shortlist
+    count = shortlist.counts[slot]
+    k = shortlist.k
     widen_row(search.queries, search.asked[slot], search.query)
-    upto = loose_rank(shortlist.lower, slot, count, k) if count > k + k // 4 + 4 else np.inf
-    while done < upto:
-        _confirm(search, slot, done, upto)
-        done, upto = upto, shortlist.limits[slot]
-    shortlist.counts[slot], shortlist.due[slot] = 0, k
+    is_worth_ranking = count > k + k // 4 + 4
+    confirmed_to = -np.inf
+    up_to = loose_rank(shortlist.lower, slot, count, k) if is_worth_ranking else np.inf
+    while confirmed_to < up_to:
+        _confirm_between(search, slot, confirmed_to, up_to)
+        confirmed_to = up_to
+        up_to = shortlist.limits[slot]
+    shortlist.counts[slot] = 0
+    shortlist.tighten_at[slot] = k
 
 
 @lean_kernel
-def _tidy(held: Held, slot: int, last: int) -> None:
-    if last or _shrink(held, slot):
-        _settle(held, slot)
+def _shorten(pointer: SearchPointer, slot: int, must_empty: int) -> None:
+    if must_empty or _drop_beyond_limit(pointer, slot):
+        _confirm_all(pointer, slot)
 
 
 @cache
-def _tidy_address() -> int:
-    points = points_of(np.empty((0, 1)), EUCLIDEAN)
-    example = _search(plain_space(EUCLIDEAN, 2.0, 1), points, points, np.arange(1), 1, 0)
-    return address_of(_tidy, example, 2)
+def _shorten_address() -> int:
+    points = in_place(np.empty((0, 1)))
+    example = _new_search(plain_space(EUCLIDEAN, 2.0, 1), points, points, np.arange(1), k=1, shorten=0)
+    return address_of(_shorten, example, n_integers=2)
 
 
-def new_search(space: Space, points: Points, queries: Points, asked: Array, k: int) -> Search:
-    """Every search must have the same field types, since one compiled `_tidy` serves them all."""
-    return _search(space, points, queries, asked, int(k), _tidy_address())
+def new_search(space: Space, points: Points, queries: Points, asked: Ints, k: int) -> Search:
+    """Empty slots for the queries numbered in `asked`.
+
+    Every search must have the same field types, since one compiled `_shorten` serves them all.
+    """
+    return _new_search(space, points, queries, asked, int(k), _shorten_address())
 
 
 @pasted
-def tighten(held: Held, slot: int) -> None:
-    call_at(held[0].tidy, held, (slot, 0))
+def tighten(pointer: SearchPointer, slot: int) -> None:
+    """Lower a slot's limit and make room in its list."""
+    call_at(pointer[0].shorten, pointer, (slot, 0))
 
 
 @pasted
-def conclude(held: Held, slot: int, found: Neighbors, line: int) -> None:
+def conclude(pointer: SearchPointer, slot: int, found: Neighbors, query: int) -> None:
     """Write out a slot's answer and clear it for another query."""
-    call_at(held[0].tidy, held, (slot, 1))
-    hand_over(held[0].best, slot, found, line)
-    held[0].shortlist.limits[slot] = np.inf
+    call_at(pointer[0].shorten, pointer, (slot, 1))
+    write_answer(pointer[0].best, slot, found, query)
+    pointer[0].shortlist.limits[slot] = np.inf
 
 
 @lean_kernel
 def conclude_all(search: Search, found: Neighbors) -> None:
-    held = reference(search)
+    """Write out every slot's answer."""
+    pointer = reference(search)
     for slot in range(len(search.asked)):
-        conclude(held, slot, found, slot)
+        conclude(pointer, slot, found, slot)

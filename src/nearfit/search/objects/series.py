@@ -2,26 +2,35 @@
 
 import math
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array
+from nearfit.runtime.arrays import Array, Floats, Ints, UserData, power_of_two_scale
 from nearfit.runtime.jit import inlined, kernel, reordering_kernel
 from nearfit.runtime.lanes import LANES, filled, greatest, load, smaller, store, where
+from nearfit.runtime.threads import stop_if_cancelled
 from nearfit.search.best import Best, finish, in_batches, new_best, offer, trim
 from nearfit.search.index import Index, Neighbors
 
-_CELLS_PER_CALL = 1 << 29
+_CELLS_PER_BATCH = 1 << 29
+_MOST_QUERIES_PER_BATCH = 64
+# Relative allowances for rounding, in a lower bound and in a squared distance.
+_BOUND_ROUNDING = 1e-9
+_DISTANCE_ROUNDING = 1e-12
 
 
-class Packed(NamedTuple):
-    values: Array  # (n_channels, total length)
-    starts: Array
+class _PackedSeries(NamedTuple):
+    """Series i is values[:, starts[i]:starts[i + 1]]."""
+
+    values: Floats  # (n_channels, total length)
+    starts: Ints  # (n_rows + 1,)
+    shortest: int
+    longest: int
 
 
-def as_series(item: Any, row: int) -> Array:
-    """One series as (length, n_channels) floats."""
+def as_series(item: UserData, row: int) -> Floats:
+    """One series as floats of shape (length, n_channels)."""
     try:
         series = np.asarray(item, np.float64)
     except (TypeError, ValueError):
@@ -34,91 +43,132 @@ def as_series(item: Any, row: int) -> Array:
 
 
 @inlined
-def _radius(window: float, n: int, m: int) -> int:
+def _radius(window: float, query_length: int, row_length: int) -> int:
+    """How far apart two matched points may be. It is always enough to match the two ends."""
     # The small allowance keeps 0.07 × 100, which is 7.000000000000001, at 7.
-    return max(math.ceil(window * max(n, m) - 1e-9), abs(n - m))
+    asked = math.ceil(window * max(query_length, row_length) - 1e-9)
+    return max(asked, abs(query_length - row_length))
 
 
 @reordering_kernel
-def _lower_bounds(query: Array, rows: Packed, window: float, bounds: Array) -> None:
-    """Keogh's bound: each point of a row costs at least its squared gap to the query's range within the window."""
-    lengths, n = np.diff(rows.starts), query.shape[1]
-    longest = lengths.max()
-    radius = max(_radius(window, n, longest), _radius(window, n, lengths.min()))
-    low, high = np.empty(longest), np.empty(longest)
+def _lower_bounds(query: Floats, rows: _PackedSeries, window: float, bounds: Floats) -> None:
+    """Keogh's bound: each point of a row costs at least its squared gap to the query's range within the window.
+
+    The query has shape (n_channels, length), and `bounds` has shape (n_rows,).
+    """
+    n_channels, length = query.shape
+    radius = max(_radius(window, length, rows.longest), _radius(window, length, rows.shortest))
+    low = np.empty(rows.longest)
+    high = np.empty(rows.longest)
     bounds[:] = 0
-    for channel in range(len(query)):
-        for j in range(longest):
-            low[j], high[j] = np.inf, -np.inf
-            for i in range(max(0, j - radius), min(n, j + radius + 1)):
-                low[j], high[j] = min(low[j], query[channel, i]), max(high[j], query[channel, i])
+    for channel in range(n_channels):
+        for j in range(rows.longest):
+            low[j] = np.inf
+            high[j] = -np.inf
+            for i in range(max(0, j - radius), min(length, j + radius + 1)):
+                low[j] = min(low[j], query[channel, i])
+                high[j] = max(high[j], query[channel, i])
         for row in range(len(bounds)):
-            values, bound = rows.values[channel, rows.starts[row] : rows.starts[row + 1]], 0.0
+            values = rows.values[channel, rows.starts[row] : rows.starts[row + 1]]
+            bound = 0.0
             for j in range(len(values)):
                 gap = max(values[j] - high[j], low[j] - values[j], 0.0)
                 bound += gap * gap
-            bounds[row] += bound * (1 - 1e-9)
+            bounds[row] += bound * (1 - _BOUND_ROUNDING)
 
 
 @inlined
-def _warp(query: Array, lanes: Array, radii: Array, longest: int, cut: float, costs: Array) -> bool:
-    """Fill `costs[1 + j]` with the cheapest paths to the query's end. False once all exceed the cut."""
-    nowhere, radius, reach = filled(np.inf), int(greatest(load(radii, 0))), load(radii, 0)
-    for j in range(longest + 1):
-        store(costs, j * LANES, nowhere if j else filled(0.0))
-    for i in range(query.shape[1]):
-        first = max(0, i - radius)
-        diagonal, left, cheapest = load(costs, first * LANES), nowhere, nowhere
-        store(costs, first * LANES, nowhere)
-        for j in range(first, min(longest, i + radius + 1)):
-            gap = load(lanes, j * len(query) * LANES) - query[0, i]
+def _warp(query: Floats, group: Floats, radii: Floats, longest: int, cut: float, costs: Floats) -> bool:
+    """Fill `costs[1 + j]` with the cheapest paths to the query's end and point j of each row in a group.
+
+    `group` has shape (length, n_channels, LANES). Returns False, unfinished, once every path exceeds the cut.
+    """
+    n_channels, length = query.shape
+    unreachable = filled(np.inf)
+    lane_radii = load(radii, 0)
+    widest_radius = int(greatest(lane_radii))
+    store(costs, 0, filled(0.0))
+    for j in range(longest):
+        store(costs, (j + 1) * LANES, unreachable)
+    for i in range(length):
+        first = max(0, i - widest_radius)
+        diagonal = load(costs, first * LANES)
+        left = cheapest = unreachable
+        store(costs, first * LANES, unreachable)
+        for j in range(first, min(longest, i + widest_radius + 1)):
+            gap = load(group, j * n_channels * LANES) - query[0, i]
             cost = gap * gap
-            for channel in range(1, len(query)):
-                gap = load(lanes, (j * len(query) + channel) * LANES) - query[channel, i]
+            for channel in range(1, n_channels):
+                gap = load(group, (j * n_channels + channel) * LANES) - query[channel, i]
                 cost += gap * gap
+            cost = where(lane_radii >= abs(i - j), cost, unreachable)
             above = load(costs, (j + 1) * LANES)
-            left = where(reach >= abs(i - j), cost, nowhere) + smaller(left, smaller(above, diagonal))
+            left = cost + smaller(left, smaller(above, diagonal))
             store(costs, (j + 1) * LANES, left)
-            diagonal, cheapest = above, smaller(cheapest, left)
+            diagonal = above
+            cheapest = smaller(cheapest, left)
         if not cheapest <= cut:
             return False
     return True
 
 
 @kernel
-def _nearest(query: Array, rows: Packed, window: float, bounds: Array, order: Array, best: Best, slot: int) -> None:
-    widest = np.diff(rows.starts).max()
-    lanes, costs, radii = np.empty((widest, len(query), LANES)), np.empty((widest + 1, LANES)), np.empty(LANES)
+def _offer_nearest(
+    query: Floats, rows: _PackedSeries, window: float, bounds: Floats, order: Ints, best: Best, slot: int
+) -> None:
+    """Warp the rows in order of their lower bounds, until those rule out the rest."""
+    n_channels, query_length = query.shape
+    group = np.empty((rows.longest, n_channels, LANES))
+    costs = np.empty((rows.longest + 1, LANES))
+    radii = np.empty(LANES)
     for first in range(0, len(order), LANES):
-        cut = best.worst[slot] ** 2 * (1 + 1e-12)
+        cut = best.worst[slot] ** 2 * (1 + _DISTANCE_ROUNDING)
         if bounds[order[first]] > cut:
             break
-        group, longest = order[first : first + LANES], 0
-        radii[:], lanes[:] = -1, np.inf
-        for lane, row in enumerate(group):
-            start, length = rows.starts[row], rows.starts[row + 1] - rows.starts[row]
-            radii[lane], longest = _radius(window, query.shape[1], length), max(longest, length)
-            for channel in range(len(query)):
+        members = order[first : first + LANES]
+        # No path reaches an unused lane, or a point past a row's end.
+        radii[:] = -1
+        group[:] = np.inf
+        longest = 0
+        for lane, row in enumerate(members):
+            start = rows.starts[row]
+            length = rows.starts[row + 1] - start
+            radii[lane] = _radius(window, query_length, length)
+            longest = max(longest, length)
+            for channel in range(n_channels):
                 for j in range(length):
-                    lanes[j, channel, lane] = rows.values[channel, start + j]
-        if _warp(query, lanes, radii, longest, cut, costs):
-            for lane, row in enumerate(group):
-                offer(best, slot, math.sqrt(costs[rows.starts[row + 1] - rows.starts[row], lane]), row)
+                    group[j, channel, lane] = rows.values[channel, start + j]
+        if _warp(query, group, radii, longest, cut, costs):
+            for lane, row in enumerate(members):
+                length = rows.starts[row + 1] - rows.starts[row]
+                offer(best, slot, math.sqrt(costs[length, lane]), row)
             trim(best, slot)
 
 
-class SeriesIndex(Index):
-    """DTW breaks the triangle inequality, so rows are ruled out only by bounds on the pair itself."""
+def _checked_window(window: UserData) -> float:
+    if window is None:
+        return 1.0
+    if not (isinstance(window, Real) and 0 <= float(window) <= 1):
+        raise ValueError(f"The DTW window is a fraction of the length, from 0 to 1, not {window!r}.")
+    return float(window)
 
-    def __init__(self, series: Array, window: Any = None) -> None:
+
+class SeriesIndex(Index):
+    """DTW breaks the triangle inequality, so rows are ruled out only by bounds on the pair itself.
+
+    Rows and queries are object arrays of what `as_series` returns.
+    """
+
+    def __init__(self, series: Array, window: float | None = None) -> None:
         super().__init__(series)
-        if window is not None and not (isinstance(window, Real) and 0 <= float(window) <= 1):
-            raise ValueError(f"The DTW window is a fraction of the length, from 0 to 1, not {window!r}.")
-        self._window, self._n_channels = 1.0 if window is None else float(window), series[0].shape[1]
+        self._window = _checked_window(window)
+        self._n_channels = series[0].shape[1]
         self._check_channels(series)
         values = np.concatenate(list(series)).T
-        self._scale = math.ldexp(1.0, min(-math.frexp(np.abs(values).max())[1], 1000))
-        self._rows = Packed(np.ascontiguousarray(values * self._scale), np.append(0, np.cumsum(list(map(len, series)))))
+        lengths = [len(one) for one in series]
+        self._scale = power_of_two_scale(values)
+        scaled = np.ascontiguousarray(values * self._scale)
+        self._rows = _PackedSeries(scaled, np.append(0, np.cumsum(lengths)), min(lengths), max(lengths))
 
     def _check_channels(self, series: Array) -> None:
         for row, one in enumerate(series):
@@ -132,12 +182,15 @@ class SeriesIndex(Index):
         self._check_channels(X)
 
         def answer(batch: slice, found: Neighbors) -> None:
-            best, bounds = new_best(batch.stop - batch.start, k), np.empty(self.n_rows)
+            best = new_best(batch.stop - batch.start, k)
+            bounds = np.empty(self.n_rows)
             for slot, series in enumerate(X[batch]):
+                stop_if_cancelled()
                 query = np.ascontiguousarray(series.T * self._scale)
                 _lower_bounds(query, self._rows, self._window, bounds)
-                _nearest(query, self._rows, self._window, bounds, np.argsort(bounds), best, slot)
+                _offer_nearest(query, self._rows, self._window, bounds, np.argsort(bounds), best, slot)
             finish(best, found.of(batch))
             found.distances[batch] /= self._scale
 
-        return in_batches(len(X), k, min(64, _CELLS_PER_CALL // (self._rows.values.size * len(X[0])) + 1), answer)
+        cells_per_query = self._rows.values.size * len(X[0])
+        return in_batches(len(X), k, min(_MOST_QUERIES_PER_BATCH, _CELLS_PER_BATCH // cells_per_query + 1), answer)

@@ -1,0 +1,1 @@
+"""One `InstructionSet` in each file. `processor.py` lists them."""

@@ -1,0 +1,184 @@
+"""Choosing the cheapest route for some queries: a direct scan, a screen or the tree.
+
+Costs are rough nanoseconds on one core. They choose a route, and never change an answer.
+"""
+
+import math
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nearfit.runtime.arrays import Ints
+from nearfit.search.dense.points import HAMMING, MINKOWSKI, Points
+from nearfit.search.dense.processor import forced_instruction_set
+from nearfit.search.dense.rows import DenseRows
+from nearfit.search.dense.screen import BATCH_SIZE, Costs
+from nearfit.search.dense.tree import build_tree
+from nearfit.search.dense.walk import Walker
+from nearfit.search.index import Neighbors
+
+Route = Literal["direct", "screen", "tree"]
+
+# Less work than this does not repay waking other threads.
+NS_WORTH_THREADS = 300_000
+
+_DIRECT_COSTS = Costs(per_cell=0.12, per_row=4.0, power_factor=100)
+# Placing the rows, for a screen, and building a tree from them.
+_PLACING_COSTS = Costs(per_cell=0.2, per_row=10)
+_BUILDING_COSTS = Costs(per_cell=6, per_row=20)
+# For each row that a walk of the tree visits.
+_WALKING_COSTS = Costs(per_cell=0.1, per_row=0.5, per_neighbour=50)
+_NS_TO_PREPARE = 600_000
+_NS_PER_SCREEN_CALL = 60_000
+_NS_PER_SCREENED_QUERY = 1000
+_NS_PER_WALKED_QUERY = 300
+# A tree is considered once the other routes would cost this many times more than building it.
+_TREE_PAYBACK = 2
+
+# A tree holds a copy of the rows, so beyond this width it is built only if that takes little memory.
+_WIDEST_FOR_ANY_TREE = 16
+_MOST_TREE_BYTES = 64 << 20
+_TREE_BYTES_PER_CELL = 8  # while it is being built
+# Beyond this width, a few columns must hold most of the spread.
+_WIDEST_FOR_EVEN_TREE = 64
+_SPREAD_SAMPLE_ROWS = 64
+_MOST_ROWS_WITHOUT_TREE = 128
+
+# Up to this width a tree always prunes well, and visits about this many rows.
+_WIDEST_WITHOUT_PROBE = 4
+_FEWEST_VISITS = 100
+_VISITS_PER_NEIGHBOUR = 4
+# The probe walks trees on two samples, of which the larger has this many times the rows.
+_PROBE_RATIO = 4
+_MOST_PROBE_ROWS = 8192
+_FEWEST_PROBE_ROWS = 1024
+_PROBE_CELLS = 1 << 18
+_PROBE_QUERIES = 16
+_PROBE_K = 10
+_VISITS_PER_CONFIRMED_ROW = 20
+
+
+class Plan(NamedTuple):
+    """A route, and what it would cost."""
+
+    route: Route
+    ns_per_query: float
+    ns_to_prepare: float = 0.0
+
+
+def _ns_per_row(costs: Costs, width: int) -> float:
+    return costs.per_row + width * costs.per_cell
+
+
+def ns_per_sweep(rows: DenseRows, costs: Costs) -> float:
+    """What it costs to compare one query with every row."""
+    per_cell = costs.per_cell * costs.power_factor if rows.kind == MINKOWSKI else costs.per_cell
+    return rows.points.n_rows * (costs.per_row + rows.points.width * per_cell)
+
+
+def _evenly_spaced(n_items: int, count: int) -> Ints:
+    return np.linspace(0, n_items - 1, count).astype(np.int64)
+
+
+def _forced_route(rows: DenseRows, method: Route | None) -> Route | None:
+    if rows.p < 1:  # Not a norm, so no bound holds.
+        return "direct"
+    if method is None and (rows.device is not None or forced_instruction_set() is not None):
+        return "screen"
+    return method
+
+
+class Planner:
+    """Plans the searches of one index. Past queries count, so that repeated small ones earn preparation.
+
+    Attributes
+    ----------
+    n_past_queries : int
+        The queries that the index has answered.
+    """
+
+    def __init__(self, rows: DenseRows, method: Route | None) -> None:
+        self.n_past_queries = 0
+        self._rows = rows
+        self._forced_route = _forced_route(rows, method)
+        self._direct_plan = Plan("direct", ns_per_sweep(rows, _DIRECT_COSTS))
+        self._ns_to_screen = ns_per_sweep(rows, rows.screen.costs) + _NS_PER_SCREENED_QUERY
+        self._ns_to_place = rows.points.n_rows * _ns_per_row(_PLACING_COSTS, rows.points.width)
+        self._ns_to_build_tree = _NS_TO_PREPARE + rows.points.n_rows * _ns_per_row(_BUILDING_COSTS, rows.points.width)
+        self._walk_ns_by_k: dict[int, float] = {}
+
+    def plan(self, queries: Points, k: int) -> Plan:
+        """The plan that costs least, if it serves as many queries again as there have been."""
+        if self._forced_route == "direct":
+            return self._direct_plan
+        if self._forced_route is not None:
+            return Plan(self._forced_route, self._ns_per_screened_query(k))
+        n_expected = self.n_past_queries + queries.n_rows
+        screen_plan = self._screen_plan(queries.n_rows, k)
+        plans = [self._direct_plan, screen_plan]
+        ns_without_tree = n_expected * min(self._direct_plan.ns_per_query, screen_plan.ns_per_query)
+        ns_to_build_tree = 0.0 if self._rows.has_tree else self._ns_to_build_tree
+        if _TREE_PAYBACK * ns_to_build_tree < ns_without_tree and self._may_build_tree:
+            plans.append(Plan("tree", self._ns_per_walked_query(queries, k), ns_to_build_tree))
+        return min(plans, key=lambda plan: plan.ns_to_prepare + n_expected * plan.ns_per_query)
+
+    def _ns_per_screened_query(self, k: int) -> float:
+        return self._ns_to_screen + k * self._rows.screen.costs.per_neighbour
+
+    def _screen_plan(self, n_queries: int, k: int) -> Plan:
+        ns_per_query = self._ns_per_screened_query(k) + _NS_PER_SCREEN_CALL / n_queries
+        if not self._rows.screen.stores_rows:
+            ns_per_query += self._ns_to_place / min(n_queries, BATCH_SIZE)
+        ns_to_prepare = 0.0 if self._rows.has_screen else _NS_TO_PREPARE + self._ns_to_place
+        return Plan("screen", ns_per_query, ns_to_prepare)
+
+    @cached_property
+    def _may_build_tree(self) -> bool:
+        X = self._rows.points.owner
+        n_rows, width = X.shape
+        if self._rows.kind == HAMMING or n_rows <= _MOST_ROWS_WITHOUT_TREE or isinstance(X, np.memmap):
+            return False
+        if width > _WIDEST_FOR_ANY_TREE and _TREE_BYTES_PER_CELL * X.size > _MOST_TREE_BYTES:
+            return False
+        if width <= _WIDEST_FOR_EVEN_TREE:
+            return True
+        sample = X[:: n_rows // _SPREAD_SAMPLE_ROWS].astype(np.float64)
+        # Halved and then scaled, so that nothing overflows.
+        spreads = np.sort(sample.max(axis=0) / 2 - sample.min(axis=0) / 2)
+        squares = np.square(spreads / (spreads[-1] or 1))
+        return bool(squares[-_WIDEST_FOR_ANY_TREE:].sum() > squares.sum() / 2)
+
+    def _ns_per_walked_query(self, queries: Points, k: int) -> float:
+        if k not in self._walk_ns_by_k:
+            n_visits = min(self._rows.points.n_rows, self._estimate_visits(queries, k))
+            ns_to_visit = n_visits * _ns_per_row(_WALKING_COSTS, queries.width)
+            self._walk_ns_by_k[k] = ns_to_visit + k * _WALKING_COSTS.per_neighbour + _NS_PER_WALKED_QUERY
+        return self._walk_ns_by_k[k]
+
+    def _estimate_visits(self, queries: Points, k: int) -> float:
+        """Rows that a query would visit in the whole tree, extrapolated from trees on two small samples."""
+        if queries.width <= _WIDEST_WITHOUT_PROBE:
+            return _FEWEST_VISITS + _VISITS_PER_NEIGHBOUR * k
+        n_rows = self._rows.points.n_rows
+        n_sampled = min(n_rows, _MOST_PROBE_ROWS, _FEWEST_PROBE_ROWS + _PROBE_CELLS // queries.width)
+        smaller_visits = self._probe(queries, k, n_sampled // _PROBE_RATIO)
+        larger_visits = self._probe(queries, k, n_sampled)
+        # Visits grow as a power of the rows, which is 1 only for data that defeats a tree.
+        power = min(1.0, max(0.0, math.log(larger_visits / smaller_visits, _PROBE_RATIO)))
+        # The power falls as the rows fill their space.
+        power = math.pow(power, 1.5)
+        growth_with_rows = math.pow(n_rows / n_sampled, power)
+        growth_with_k = math.pow(max(1, k / _PROBE_K), 1 - power)
+        return larger_visits * growth_with_rows * growth_with_k
+
+    def _probe(self, queries: Points, k: int, n_sampled: int) -> float:
+        """The mean visits of a few queries in a tree on a sample of the rows."""
+        space = self._rows.space
+        points = self._rows.points
+        k = min(k, _PROBE_K, n_sampled)
+        tree = build_tree(space, points, _evenly_spaced(points.n_rows, n_sampled))
+        walker = Walker(tree, space, points, k)
+        asked = np.unique(_evenly_spaced(queries.n_rows, _PROBE_QUERIES))
+        n_leaves = walker.walk(queries, asked, Neighbors.empty(queries.n_rows, k))
+        return (n_leaves * tree.leaf_rows + _VISITS_PER_CONFIRMED_ROW * walker.n_confirmed) / len(asked)
