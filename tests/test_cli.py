@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import signal
@@ -13,9 +14,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nearfit
-from nearfit.inputs.tables import read, source
+from nearfit.reading import chunks, source
 
-from support import people, python, run
+from support import people, public_data, python, run
 
 TABLE = pl.DataFrame(people())
 
@@ -58,7 +59,7 @@ def test_predicting_in_chunks(fitted, monkeypatch, out):
     for module, name, value in (
         (source, "_FIRST_BLOCK", 5000),
         (source, "_BLOCK", 20_000),
-        (read, "_CHUNK_CELLS", 1000),
+        (chunks, "_CHUNK_CELLS", 1000),
     ):
         monkeypatch.setattr(module, name, value)
     run("predict", "m", "big.csv", "--out", out)
@@ -306,3 +307,130 @@ def test_an_interrupt_ends_the_run_quietly(folder):
         child.send_signal(signal.SIGINT)
         assert "Traceback" not in child.stderr.read()
     assert (child.returncode, [path.name for path in folder.iterdir()]) == (130, ["t.npz"])
+
+
+def test_version():
+    assert run("--version").stdout == f"nearfit {nearfit.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "n_rows", "options"),
+    [
+        ("auto-mpg.data", "column_1", 398, []),
+        ("breast.w.arff", "Class", 699, []),
+        ("12411-0001.csv", "Population", 69, []),
+        ("API_SP.DYN.LE00.IN_DS2_en_csv_v2.csv", "2000", 264, []),
+        ("AirQualityUCI.csv", "C6H6(GT)", 9357, ["--missing", "-200"]),
+        ("Concrete_Data.xls", "Concrete compressive strength(MPa, megapascals)", 1030, []),
+        ("ENB2012_data.csv", "Y1", 768, []),
+        ("ENB2012_data.xlsx", "Y1", 768, []),
+        ("SeoulBikeData.csv", "Rented Bike Count", 8760, []),
+        ("bikes.csv", "Berri 1", 310, []),
+        ("deaths.xlsx", "Age", 10, []),
+        ("heart.csv", "target", 303, []),
+    ],
+)
+def test_files_as_their_owners_saved_them(name, target, n_rows, options, folder):
+    path = public_data(f"messy/{name}")
+    run("fit", path, "--target", target, "--model", "linear", "--out", "m", *options)
+    predictions = frame(run("predict", "m", path))["prediction"]
+    assert len(predictions) == predictions.count() == n_rows
+
+
+def test_a_public_file_aligned_with_spaces():
+    cars = nearfit.read_table(public_data("messy/auto-mpg.data"))
+    assert cars.row(0) == (18, 8, 307, 130, 3504, 12, 70, 1, "chevrolet chevelle malibu")
+    assert (cars.shape, cars["column_4"].null_count()) == ((398, 9), 6)
+
+
+def test_a_public_file_with_shifted_cells_is_refused():
+    said = run("fit", public_data("messy/kidney_disease.csv"), "--target", "classification", fails=True).stderr
+    assert "Line 42 has cells that have shifted" in said
+    assert "line 78" in said
+
+
+def test_the_header_can_be_stated_and_every_row_kept(fitted, folder):
+    (folder / "new.csv").write_text("A title\n" + TABLE.write_csv() + "Total,800,9000,,,,\n")
+    result = run("predict", "m", "new.csv")
+    assert (frame(result).height, "--keep-rows" in result.stderr, "--header" in result.stderr) == (80, True, True)
+    assert frame(run("predict", "m", "new.csv", "--header", 2, "--keep-rows")).height == 81
+
+
+def test_an_error_names_a_flag(folder):
+    (folder / "t.csv").write_text("day,y\n01/02/2020,1\n03/04/2020,2\n")
+    assert "Use --dates day-first or" in run("fit", "t.csv", "--target", "y", fails=True).stderr
+
+
+@pytest.mark.parametrize("last_index", [3, 5000])
+def test_libsvm_files(folder, last_index):
+    rows = [f"{row % 2} {1 + row % 2}:{1 + row / 50} {last_index}:0.01" for row in range(40)]
+    (folder / "train.svm").write_text("\n".join(rows))
+    run("fit", "train.svm", "--model", "linear", "--out", "m")
+    for new in ("0 1:1.5\n1 2:1.5\n", "0 1:1.5 6000:1\n1 2:1.5\n"):
+        (folder / "new.svm").write_text(new)
+        assert frame(run("predict", "m", "new.svm"))["prediction"].to_list() == [0, 1]
+        assert json.loads(run("evaluate", "m", "new.svm", "--json").stdout)["estimate"] == 0
+
+
+def test_long_ids_keep_their_digits_in_a_workbook(fitted):
+    ids = [1234567890123456001, 1234567890123456002, -1234567890123456003, 7]
+    TABLE[:4].with_columns(id=pl.Series(ids)).write_parquet("new.parquet")
+    run("predict", "m", "new.parquet", "--keep", "id", "--out", "p.xlsx")
+    assert [cell.value for cell in openpyxl.load_workbook("p.xlsx").active["A"][1:]] == [*map(str, ids[:3]), 7]
+
+
+def test_each_array_is_read_once(folder, monkeypatch):
+    np.savez("t.npz", features=np.random.default_rng(0).normal(size=(40, 3)), labels=np.arange(40) % 2)
+    names_read = []
+    read = np.lib.npyio.NpzFile.__getitem__
+    monkeypatch.setattr(np.lib.npyio.NpzFile, "__getitem__", lambda *given: names_read.append(given[1]) or read(*given))
+    run("fit", "t.npz", "--model", "linear")
+    assert names_read == ["features", "labels"]
+
+
+def test_output_in_an_encoding_that_lacks_some_letters(folder):
+    TABLE.select("price", Łódź="size").write_csv("t.csv")
+    arguments = "fit", "t.csv", "--target", "price", "--model", "linear"
+    printed = python("from nearfit.cli.app import main; main()", *arguments, PYTHONIOENCODING="ascii")
+    assert r"\u0141\xf3d\u017a" in printed
+
+
+def test_what_is_too_large_is_refused_before_it_is_read(folder):
+    (folder / "t.csv.gz").write_bytes(gzip.compress(b"x,y\n") + gzip.compress(b"1,2\n" * (1 << 20)) * 75)
+    with (folder / "X.npy").open("wb") as file:  # The header alone.
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (30_001, 30_001)})
+    assert "at most 30,000" in run("fit", "X.npy", "--target", "y.npy", "--model", "linear", fails=True).stderr
+    blocks = source.text_blocks("t.csv.gz", None, quoted=True)
+    with pytest.raises(ValueError, match="unpacks"):
+        next(blocks), next(blocks)
+
+
+@pytest.mark.parametrize("out", ["p.xlsx", "p.parquet", "p.csv.gz"])
+def test_a_full_disk_gets_one_line_and_leaves_nothing(folder, monkeypatch, out):
+    resource = pytest.importorskip("resource")
+    X = pl.DataFrame({"x": np.random.default_rng(0).random(20_000)})
+    X.write_csv("t.csv")
+    nearfit.save(nearfit.Ridge().fit(X, X["x"]), "m")
+    run("predict", "m", "t.csv")
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        result = run("predict", "m", "t.csv", "--out", out, fails=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert result.stderr == f"Error: {out}: File too large.\n"
+    assert sorted(path.name for path in folder.iterdir()) == ["m", "t.csv"]
+
+
+def test_termination_while_writing_leaves_nothing(folder):
+    code = """if True:
+        import signal
+        from nearfit.runtime.files import atomic_write
+        with atomic_write("old") as file:
+            file.write(b"half")
+            signal.raise_signal(signal.SIGTERM)
+    """
+    (folder / "old").write_text("precious")
+    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGTERM
+    assert {path.name: path.read_text() for path in folder.iterdir()} == {"old": "precious"}

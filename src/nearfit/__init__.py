@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from nearfit.estimators.neighbors_cv import KNeighborsRegressorCV as KNeighborsRegressorCV
     from nearfit.estimators.search import NearestNeighbors as NearestNeighbors
     from nearfit.inputs.encoder import TableEncoder as TableEncoder
-    from nearfit.inputs.tables.read import read_table as read_table
     from nearfit.inputs.unfamiliar import UnfamiliarValuesWarning as UnfamiliarValuesWarning
+    from nearfit.reading.read_table import RowsLeftOutWarning as RowsLeftOutWarning
+    from nearfit.reading.read_table import read_table as read_table
     from nearfit.report.page import Report as Report
     from nearfit.report.regions import plot_decision_regions as plot_decision_regions
     from nearfit.report.regions import plot_probability_map as plot_probability_map
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     from nearfit.voting.kernels import sharp as sharp
     from nearfit.voting.kernels import tricube as tricube
 
+__version__ = "0.1.0"
+
 # Names load on first use, so that `nearfit --help` imports no NumPy.
 _MODULES = {
     "auto.estimators": ["AutoClassifier", "AutoRegressor"],
@@ -46,7 +49,7 @@ _MODULES = {
     "estimators.search": ["NearestNeighbors"],
     "inputs.encoder": ["TableEncoder"],
     "encoding.images": ["ImageEncoder"],
-    "inputs.tables.read": ["read_table"],
+    "reading.read_table": ["RowsLeftOutWarning", "read_table"],
     "encoding.text": ["TextEncoder"],
     "report.page": ["Report"],
     "report.regions": ["plot_decision_regions", "plot_probability_map"],

@@ -21,11 +21,12 @@ from nearfit.auto.task import Settings, Task
 from nearfit.estimators.base import Estimator, fitting, keep_arguments
 from nearfit.estimators.targets import encode_labels, label_targets, number_targets
 from nearfit.inputs.encoder import describe
-from nearfit.inputs.tables.labels import match_classes, one_spelling
 from nearfit.inputs.unfamiliar import Unfamiliar, UnfamiliarValuesWarning
 from nearfit.runtime.arrays import Array, spans
 from nearfit.runtime.threads import serial_blas, using_threads
 from nearfit.selection.curve import RULES
+from nearfit.tables.labels import match_classes, one_spelling
+from nearfit.tables.table import Text
 
 _FEWEST_ROWS, _FEWEST_TO_COMPARE = 5, 20
 _ROWS_AT_ONCE = 1 << 16
@@ -247,8 +248,14 @@ class AutoClassifier(ClassifierMixin, AutoModel):
                 f"Every row has the one class {self.classes_.tolist()[0]!r}, so there is nothing to learn."
             )
         if isinstance(self.classes_[0], str):
-            names = pl.Series(self.classes_.tolist(), dtype=pl.String)
-            if len(twins := [(a, b) for a, b in zip(names, one_spelling(names), strict=True) if a != b]):
+            names = Text.from_cells(self.classes_.tolist())
+            if len(
+                twins := [
+                    (a, b)
+                    for a, b in zip(self.classes_.tolist(), one_spelling(names).to_list(), strict=True)
+                    if b and a != b
+                ]
+            ):
                 message = "The labels {!r} and {!r} are kept as two classes. If they are one, spell them alike."
                 warnings.warn(message.format(*twins[0]), stacklevel=4)
         if self.model != "knn" and n_rows * len(self.classes_) > _MOST_LINEAR_TARGETS:

@@ -10,12 +10,13 @@ from nearfit.encoding.images import ImageEncoder
 from nearfit.encoding.media import MediaEncoder
 from nearfit.encoding.text import TextEncoder
 from nearfit.estimators.rows import objects_in
-from nearfit.inputs.frames import FEATURE_ROLES, as_frame, has_names, roles_of, typed
-from nearfit.inputs.tables.columns import Column
+from nearfit.inputs.frames import FEATURE_ROLES, roles_of
 from nearfit.runtime.arrays import Array
 from nearfit.search.dense.points import require_finite
 from nearfit.search.index import count_rows
 from nearfit.search.metrics import Metric
+from nearfit.tables.columns import Column
+from nearfit.tables.memory import has_names, learn_table, read_known
 
 # The name of the block that holds the input itself. No column can have it, since names are stripped.
 WHOLE = " whole"
@@ -72,7 +73,8 @@ class Intake:
         if matrix and (metric or hasattr(X, "toarray") or _evenly_scaled(X[:: len(X) // 1000 + 1])):
             intake.width = X.shape[1]
             return intake, intake.read(X)
-        frame, intake.columns = typed(as_frame(X))
+        table, intake.columns = learn_table(X)
+        frame = table.to_polars()
         intake.roles, intake.named = roles_of(frame), has_names(X)
         used = intake._used_columns
         if not used:
@@ -126,15 +128,14 @@ class Intake:
             objects = objects_in(X, Metric.parse(self.metric, params=self.metric_params))
             return Source(len(objects), pl.DataFrame(), {WHOLE: objects})
         if self.columns:
-            frame = as_frame(X)
-            if not (self.named and has_names(X)):
-                names = list(self.roles)
-                if frame.width != len(names):
-                    raise ValueError(
-                        f"X has {frame.width} features, but the model is expecting {len(names)} features as input."
-                    )
-                frame = frame.rename(dict(zip(frame.columns, names, strict=True)))
-            return self._from_frame(typed(frame, self.columns)[0])
+            by_name = self.named and has_names(X)
+            known = {column.name: column for column in self.columns}
+            columns = self.columns if by_name else [known.get(name, Column(name, "text")) for name in self.roles]
+            return self._from_frame(
+                read_known(X, columns, by_name)
+                .to_polars()
+                .select(pl.nth([place for place, column in enumerate(columns) if column.name in known]))
+            )
         X = X.tocsr() if hasattr(X, "toarray") else X if _is_matrix(X) else np.asarray(X, np.float64)
         if X.ndim != 2 or X.shape[1] != self.width or not X.shape[0]:
             raise ValueError(

@@ -1,12 +1,18 @@
 """The commands and their options. Nothing heavy is imported until one runs."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+import nearfit
 from nearfit.cli.console import reporting
+from nearfit.cli.options import EvaluateOptions, ExplainOptions, FitOptions, PredictOptions
+from nearfit.reading.options import ReadOptions
+from nearfit.tables.options import NO_CODES
 
 app = typer.Typer(
     help="Exact, self-tuning nearest neighbours and ridge regression.",
@@ -22,7 +28,7 @@ Task = StrEnum("Task", ["classification", "regression"])
 Rule = StrEnum("Rule", {"best": "best", "one_se": "one-se"})
 
 
-def _option(text: str, metavar: str | None = None, *names: str) -> Any:
+def _option(text: str, metavar: str | None = None, *names: str) -> object:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
@@ -33,24 +39,59 @@ Data = Annotated[
     list[str], typer.Argument(metavar="DATA...", help="Tables, arrays, images or folders; - is standard input.")
 ]
 Json = Annotated[bool, _option("Print one JSON object.", None, "--json")]
-Separator = Annotated[Text, _option("The character between cells; 'tab' for a tab.", "CHAR")]
+Separator = Annotated[Text, _option("The character between cells, or 'tab', or 'spaces' for aligned columns.", "CHAR")]
 Encoding = Annotated[Text, _option("The text encoding, if not UTF-8, UTF-16 or Windows-1252.", "NAME")]
 Decimal = Annotated[Text, _option("The decimal mark.", ".|,")]
 Dates = Annotated[Text, _option("The order of day and month.", "day-first|month-first")]
 Sheet = Annotated[Text, _option("The workbook's sheet.", "NAME")]
 Missing = Annotated[Texts, _option("A value that stands for missing, or 'none'. Repeatable.", "VALUE")]
+Header = Annotated[int | None, _option("The line that names the columns, from 1; 0 if none does.", "LINE")]
+KeepRows = Annotated[bool, _option("Keep rows that look like units, totals or notes.", None, "--keep-rows")]
 
 
-def _run(command: str, arguments: dict[str, Any]) -> None:
-    from importlib import import_module
-    from types import SimpleNamespace
+def _read_options(
+    separator: Text,
+    encoding: Text,
+    decimal: Text,
+    dates: Text,
+    sheet: Text,
+    header: int | None,
+    keep_rows: bool,
+    missing: Texts,
+    categorical: Texts = None,
+) -> ReadOptions:
+    return ReadOptions(
+        separator="\t" if separator in ("tab", r"\t") else separator,
+        encoding=encoding,
+        decimal=decimal,
+        dates=dates,
+        sheet=sheet,
+        header=header,
+        keep_rows=keep_rows,
+        missing=tuple(NO_CODES if mark.lower() == NO_CODES else mark for mark in missing or ()),
+        categorical=tuple(categorical or ()),
+    )
 
-    with reporting():
-        gc.disable()  # Importing makes many objects and no garbage.
-        module = import_module("nearfit.cli.fit" if command == "fit" else "nearfit.cli.use")
+
+def _folds(text: Text) -> int | str | None:
+    if text is None:
+        return None
+    if text.lower() == "loo":
+        return "loo"
+    if text.isdecimal() and int(text) > 1:
+        return int(text)
+    raise ValueError(f"--cv must be 'loo' or a number of folds from 2 up, not {text!r}.")
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Importing makes many objects and no garbage, so the collector need never look at them."""
+    gc.disable()
+    try:
+        yield
+    finally:
         gc.freeze()
         gc.enable()
-        getattr(module, command)(SimpleNamespace(**arguments))
 
 
 @app.command()
@@ -84,10 +125,40 @@ def fit(
     decimal: Decimal = None,
     dates: Dates = None,
     sheet: Sheet = None,
+    header: Header = None,
+    keep_rows: KeepRows = False,
     missing: Missing = None,
 ) -> None:
     """Fit a model, and estimate its error on new rows."""
-    _run("fit", locals())
+    with reporting():
+        reading = _read_options(separator, encoding, decimal, dates, sheet, header, keep_rows, missing, categorical)
+        given = FitOptions(
+            data=data,
+            target=target,
+            out=out,
+            report=report,
+            model=model.name,
+            task=task.name if task else None,
+            cv=_folds(cv),
+            group=group,
+            rule=rule.name,
+            drop=drop or [],
+            test=test,
+            test_target=test_target,
+            metric=metric,
+            window=window or [],
+            k=k or [],
+            weights=weights or [],
+            bandwidth=bandwidth,
+            encoder=encoder,
+            scheduler=scheduler,
+            seed=seed,
+            as_json=as_json,
+            reading=reading,
+        )
+        with _importing():
+            from nearfit.cli.fit import run
+        run(given)
 
 
 @app.command()
@@ -102,10 +173,17 @@ def predict(
     decimal: Decimal = None,
     dates: Dates = None,
     sheet: Sheet = None,
+    header: Header = None,
+    keep_rows: KeepRows = False,
     missing: Missing = None,
 ) -> None:
     """Predict each row, with probabilities or an interval."""
-    _run("predict", locals())
+    with reporting():
+        reading = _read_options(separator, encoding, decimal, dates, sheet, header, keep_rows, missing)
+        given = PredictOptions(model=model, data=data, out=out, keep=keep or [], level=level, reading=reading)
+        with _importing():
+            from nearfit.cli.predict import run
+        run(given)
 
 
 @app.command()
@@ -119,10 +197,17 @@ def evaluate(
     decimal: Decimal = None,
     dates: Dates = None,
     sheet: Sheet = None,
+    header: Header = None,
+    keep_rows: KeepRows = False,
     missing: Missing = None,
 ) -> None:
     """Measure a model on labelled rows."""
-    _run("evaluate", locals())
+    with reporting():
+        reading = _read_options(separator, encoding, decimal, dates, sheet, header, keep_rows, missing)
+        given = EvaluateOptions(model=model, data=data, target=target, as_json=as_json, reading=reading)
+        with _importing():
+            from nearfit.cli.evaluate import run
+        run(given)
 
 
 @app.command()
@@ -136,17 +221,22 @@ def explain(
     decimal: Decimal = None,
     dates: Dates = None,
     sheet: Sheet = None,
+    header: Header = None,
+    keep_rows: KeepRows = False,
     missing: Missing = None,
 ) -> None:
     """Show the neighbours and linear terms behind one prediction."""
-    _run("explain", locals())
+    with reporting():
+        reading = _read_options(separator, encoding, decimal, dates, sheet, header, keep_rows, missing)
+        given = ExplainOptions(model=model, data=data, row=row, report=report, reading=reading)
+        with _importing():
+            from nearfit.cli.explain import run
+        run(given)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"nearfit {version('nearfit')}")
+        print(f"nearfit {nearfit.__version__}")
         raise typer.Exit
 
 
@@ -158,4 +248,5 @@ def _common(
 
 
 def main() -> None:
+    """Run the command line."""
     app(prog_name="nearfit")

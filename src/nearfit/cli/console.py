@@ -1,100 +1,86 @@
-"""Messages and progress on standard error, and the end of the process."""
+"""Messages on standard error, and the end of the process."""
 
+import io
 import os
+import shlex
 import sys
-import threading
-import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
+from nearfit.cli.bars import Bars
 from nearfit.runtime import progress
+from nearfit.runtime.files import OUT_OF_SPACE, remove_unfinished
 from nearfit.runtime.text import printable
+from nearfit.tables.notes import Note, ReadError, Setting
 
-_PATIENCE = 0.7
-_INTERRUPTED, _BROKEN_PIPE = 130, 141
+# Exit statuses, as a shell gives them for SIGINT and SIGPIPE.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
 
 
-def say(*messages: str) -> None:
+def _as_flag(setting: Setting) -> str:
+    flag = "--" + setting.name.replace("_", "-")
+    return flag if setting.value is None else f"{flag} {shlex.quote(setting.value)}"
+
+
+def worded(message: str | Note) -> str:
+    """A message as the command line says it, with a flag for each setting."""
+    return message if isinstance(message, str) else message.worded(_as_flag)
+
+
+def say(*messages: str | Note) -> None:
+    """Print messages on standard error."""
     for message in messages:
-        print(printable(message), file=sys.stderr)
+        print(printable(worded(message)), file=sys.stderr)
 
 
-class Terminal(progress.Listener):
-    """Shows a bar for each piece of work that has lasted a while, if standard error is a terminal."""
+def _escape_what_cannot_be_encoded() -> None:
+    """Redirected output may be ASCII or Windows-1252, which lack many letters. Standard error escapes them already."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
-    def __init__(self) -> None:
-        self._lock, self._bars, self._said_compiling = threading.Lock(), None, False
-        self._open: list[str] = []
 
-    def compiling(self) -> None:
-        if not self._said_compiling:
-            self._said_compiling = True
-            say("Compiling kernels for this processor. Each is compiled once, when first needed, and then kept.")
+def _describe(error: Exception) -> str:
+    if isinstance(error, ReadError):
+        return worded(error.note)
+    if isinstance(error, MemoryError):
+        return f"Not enough memory. {error}"
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}."
+    return str(error)
 
-    def _display(self) -> Any:
-        if self._bars is None:
-            from rich.console import Console
-            from rich.progress import Progress
 
-            self._bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)  # type: ignore[assignment]
-        return self._bars
-
-    @contextmanager
-    def task(self, description: str, total: float | None) -> Iterator[progress.Advance]:
-        started, done, bar = time.monotonic(), 0.0, None
-
-        def advance(amount: float) -> None:
-            nonlocal done, bar
-            with self._lock:
-                done += amount
-                # Work that is nested in work of the same name, or runs beside it, shares its bar.
-                if (
-                    bar is None
-                    and description not in self._open
-                    and time.monotonic() - started > _PATIENCE
-                    and sys.stderr.isatty()
-                ):
-                    self._open.append(description)
-                    self._display().start()
-                    bar = self._display().add_task(description, total=total)
-                if bar is not None:
-                    self._display().update(bar, completed=done)
-
-        try:
-            yield advance
-        finally:
-            with self._lock:
-                if bar is not None:
-                    self._open.remove(description)
-                    self._display().remove_task(bar)
-                    if not self._open:
-                        self._display().stop()
-
-    def close(self) -> None:
-        if self._bars is not None:
-            self._bars.stop()
+def _drop_unwritable_output() -> None:
+    """If standard output is full, drop the rest of it, or Python would fail on that again at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Runs a command. A user's mistake becomes one message and exit status 1."""
-    terminal = Terminal()
+    """Run a command. A user's mistake becomes one message and exit status 1."""
+    _escape_what_cannot_be_encoded()
+    bars = Bars()
     try:
-        with progress.listening(terminal), warnings.catch_warnings():
+        with progress.listening(bars), warnings.catch_warnings():
             # The commands count these over the whole input, and say so once.
             warnings.filterwarnings("ignore", "Unlike the training rows")
             warnings.showwarning = lambda message, *_, **__: say(f"Note: {message}")
             yield
             sys.stdout.flush()
     except (KeyboardInterrupt, BrokenPipeError) as stop:
-        terminal.close()
+        bars.close()
+        remove_unfinished()
         # Other threads may be in the middle of a fold, and a normal exit would wait for them.
         os._exit(_INTERRUPTED if isinstance(stop, KeyboardInterrupt) else _BROKEN_PIPE)
     except (ValueError, ImportError, OSError, MemoryError) as error:
-        terminal.close()
-        named = isinstance(error, OSError) and error.filename and error.strerror
-        reason = f"{error.filename}: {error.strerror}." if named else str(error)  # type: ignore[union-attr]
-        say(f"Error: {'Not enough memory. ' * isinstance(error, MemoryError)}{reason}")
+        bars.close()
+        _drop_unwritable_output()
+        # Every other output gives its own name.
+        if isinstance(error, OSError) and error.errno in OUT_OF_SPACE and not error.filename:
+            error.filename = "standard output"
+        say(f"Error: {_describe(error)}")
         raise SystemExit(1) from None

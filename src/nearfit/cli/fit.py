@@ -2,39 +2,41 @@
 
 import json
 from pathlib import Path
-from typing import Any
-
-import polars as pl
 
 from nearfit.auto.estimators import AutoClassifier, AutoModel, AutoRegressor
-from nearfit.cli.arguments import MODEL_ENDINGS, PAGE_ENDINGS, check_ending, check_paths, read_options
-from nearfit.cli.console import say
-from nearfit.cli.use import measure
+from nearfit.auto.scores import Estimate
+from nearfit.cli.console import say, worded
+from nearfit.cli.evaluate import measure
+from nearfit.cli.images import unreadable_images, without_failures
+from nearfit.cli.options import FitOptions
+from nearfit.cli.paths import MODEL_ENDINGS, PAGE_ENDINGS, check_ending, check_paths
 from nearfit.encoding.images import ImageEncoder
-from nearfit.inputs.arrays import has_test_arrays, is_arrays
-from nearfit.inputs.datasets import Origin, training_rows
-from nearfit.inputs.folders import is_images, unreadable_images
-from nearfit.inputs.frames import image_columns
-from nearfit.inputs.tables.options import LINE
+from nearfit.inputs.frames import holds_images
+from nearfit.linear.limits import require_factorable
+from nearfit.reading.arrays import ArrayFile, has_test_arrays, is_arrays
+from nearfit.reading.contents import LINE
+from nearfit.reading.datasets import Training, object_metric, training_rows
+from nearfit.reading.folders import is_images
+from nearfit.reading.origin import Origin
+from nearfit.reading.rows import Rows
+from nearfit.reading.source import STANDARD_STREAM
 from nearfit.report import summary
 from nearfit.report.findings import findings
 from nearfit.runtime.text import text_table
 from nearfit.storage.archive import save
+from nearfit.tables.labels import REGRESSION
+from nearfit.tables.table import Table
+
+_MOST_FINDINGS = 5
+_MOST_COEFFICIENTS = 60
 
 
-def _cv(text: str | None) -> int | str | None:
-    if text is not None and text.lower() != "loo" and not (text.isdecimal() and int(text) > 1):
-        raise ValueError(f"--cv must be 'loo' or a number of folds from 2 up, not {text!r}.")
-    return text and (int(text) if text.isdecimal() else "loo")
-
-
-def _unfitted(given: Any, task: str | None) -> AutoModel:
-    if given.window and given.metric != "dtw":
-        raise ValueError("--window applies only with --metric dtw.")
-    return (AutoRegressor if task == "regression" else AutoClassifier)(
-        model=given.model.value,
-        cv=_cv(given.cv),
-        rule=given.rule.name,
+def _unfitted(given: FitOptions, task: str | None) -> AutoModel:
+    model_type = AutoRegressor if task == REGRESSION else AutoClassifier
+    return model_type(
+        model=given.model,
+        cv=given.cv,
+        rule=given.rule,
         metric=given.metric,
         metric_params={"window": given.window} if given.window else None,
         n_neighbors=given.k or None,
@@ -45,35 +47,8 @@ def _unfitted(given: Any, task: str | None) -> AutoModel:
     )
 
 
-def _fit_here(given: Any) -> AutoModel:
-    options, task = read_options(given), given.task and given.task.value
-    rows, target = training_rows(
-        given.data,
-        options,
-        target=given.target,
-        task=task,
-        group=given.group,
-        drop=given.drop or (),
-        metric=given.metric,
-    )
-    say(*rows.notes)
-    readable, skipped = rows.without(
-        unreadable_images(rows, {name: ImageEncoder(given.encoder) for name in image_columns(rows.X)})
-    )
-    say(*skipped)
-    # Marked as text for good, or a column of digits that --categorical named would be read as numbers again.
-    X = readable.X.cast({pl.String: pl.Categorical}) if isinstance(readable.X, pl.DataFrame) else readable.X
-    model = _unfitted(given, rows.task).fit(X, readable.y, readable.groups)
-    needed = {column.name for column in model._intake.columns}
-    columns = [column for column in rows.columns if column.name in needed or model._intake.holds_objects]
-    lines = None if is_arrays(given.data) or is_images(given.data) else readable.written[LINE].to_numpy()
-    model.origin_ = Origin(Path(given.data).name, target, columns, list(options.missing), rows.notes + skipped, lines)
-    say(*summary.reading_notes(model), *(f"Check: {finding}" for finding in findings(model)[:5]))
-    return model
-
-
-def fit(given: Any) -> None:
-    label_files = [name for name in (given.target, given.test_target) if is_arrays(name or "")]
+def _check_options(given: FitOptions) -> None:
+    label_files = [name for name in (given.target, given.test_target) if name and is_arrays(name)]
     check_paths([given.data, given.test, *label_files], [given.out, given.report])
     check_ending(given.out, "--out", MODEL_ENDINGS)
     check_ending(given.report, "--report", PAGE_ENDINGS)
@@ -81,13 +56,76 @@ def fit(given: Any) -> None:
         raise ValueError("--test-target applies only with --test.")
     if given.test and given.test.lower().endswith(".npy") and not given.test_target:
         raise ValueError(f"{given.test} holds no labels. Name them with --test-target labels.npy.")
+    if given.window and given.metric != "dtw":
+        raise ValueError("--window applies only with --metric dtw.")
     _unfitted(given, None)._validate_params()
+
+
+def _check_files(given: FitOptions) -> None:
+    """Refuse now what would otherwise fail only after the data was read or the model fitted."""
+    if given.test and given.test != STANDARD_STREAM:
+        Path(given.test).stat()
+    fits_linear_model = given.model != "knn" and not object_metric(given.metric)
+    if fits_linear_model and is_arrays(given.data):
+        require_factorable(*ArrayFile(given.data).features_shape("train"))
+
+
+def _image_encoders(rows: Rows, encoder: str | None) -> dict[str, ImageEncoder]:
+    columns = rows.X.columns if isinstance(rows.X, Table) else {}
+    return {name: ImageEncoder(encoder) for name, cells in columns.items() if holds_images(cells)}
+
+
+def _fit_here(given: FitOptions) -> AutoModel:
+    training = Training(target=given.target, task=given.task, group=given.group, drop=given.drop, metric=given.metric)
+    rows, target = training_rows(given.data, given.reading, training)
+    say(*rows.notes)
+    rows, skipped = without_failures(rows, unreadable_images(rows, _image_encoders(rows, given.encoder)))
+    say(*skipped)
+    model = _unfitted(given, rows.task).fit(rows.X, rows.y, rows.groups)
+
+    needed = {column.name for column in model._intake.columns}
+    has_lines = not (is_arrays(given.data) or is_images(given.data))
+    model.origin_ = Origin(
+        name=Path(given.data).name,
+        target=target,
+        columns=[column for column in rows.columns if column.name in needed or model._intake.holds_objects],
+        missing=list(given.reading.missing),
+        notes=[*map(worded, rows.notes), *skipped],
+        lines=rows.written[LINE].to_numpy() if has_lines else None,
+    )
+    say(*summary.reading_notes(model))
+    say(*(f"Check: {finding}" for finding in findings(model)[:_MOST_FINDINGS]))
+    return model
+
+
+def _print_json(model: AutoModel, estimate: Estimate, given: FitOptions) -> None:
+    facts = summary.as_json(estimate) | {
+        "n_rows": model.n_samples_fit_,
+        "k": model.n_neighbors_,
+        "alpha": model.alpha_,
+        "columns": model.treatments_,
+    }
+    if given.model == "linear":
+        facts["coefficients"] = model._ensemble.slopes
+    print(json.dumps(facts))
+
+
+def _print_text(model: AutoModel, estimate: Estimate, given: FitOptions) -> None:
+    print(text_table(summary.choices(model)), estimate, sep="\n\n")
+    coefficients = summary.coefficient_rows(model, _MOST_COEFFICIENTS) if given.model == "linear" else []
+    if coefficients:
+        print("\n" + text_table(coefficients))
+
+
+def run(given: FitOptions) -> None:
+    """Fit a model, write what was asked for, and print its estimated error."""
+    _check_options(given)
     if given.scheduler:
         from nearfit.cli.cluster import fit_on_cluster
 
-        return fit_on_cluster(given)
-    if given.test and given.test != "-":
-        Path(given.test).stat()
+        fit_on_cluster(given)
+        return
+    _check_files(given)
     model = _fit_here(given)
     if given.out:
         save(model, given.out)
@@ -97,17 +135,10 @@ def fit(given: Any) -> None:
 
         Report(model).save(given.report)
         say(f"Wrote the report to {given.report}. It shows some training rows.")
+
     test = given.test or (given.data if has_test_arrays(given.data) else None)
-    estimate = measure(model, [test], read_options(given), given.test_target) if test else model.estimate_
+    estimate = measure(model, [test], given.reading, given.test_target) if test else model.estimate_
     if given.as_json:
-        facts = {
-            "n_rows": model.n_samples_fit_,
-            "k": model.n_neighbors_,
-            "alpha": model.alpha_,
-            "columns": model.treatments_,
-        }
-        slopes = {"coefficients": model._ensemble.slopes} if given.model == "linear" else {}
-        return print(json.dumps(summary.as_json(estimate) | facts | slopes))
-    print(text_table(summary.choices(model)), estimate, sep="\n\n")
-    if given.model == "linear" and (coefficients := summary.coefficient_rows(model, 60)):
-        print("\n" + text_table(coefficients))
+        _print_json(model, estimate, given)
+    else:
+        _print_text(model, estimate, given)

@@ -8,11 +8,12 @@ from sklearn.base import TransformerMixin
 
 from nearfit.estimators.base import Estimator
 from nearfit.estimators.targets import encode_labels
-from nearfit.inputs.frames import as_frame, roles_of, typed
-from nearfit.inputs.tables.labels import whole_number_task
+from nearfit.inputs.frames import roles_of
 from nearfit.inputs.treatments import Categories, Treatment, learn_treatments
 from nearfit.runtime.arrays import Array, spans
 from nearfit.runtime.threads import thread_map
+from nearfit.tables.labels import infer_task
+from nearfit.tables.memory import learn_table, read_known
 
 _ROWS_AT_ONCE = 10_000
 
@@ -84,11 +85,12 @@ class TableEncoder(TransformerMixin, Estimator):
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Array:
-        frame, self._columns = typed(as_frame(X))
+        table, self._columns = learn_table(X)
+        frame = table.to_polars()
         roles, targets = roles_of(frame), None
         if y is not None:
             y = np.asarray(y)
-            whole = y.dtype.kind in "iu" and whole_number_task(y)[0] == "regression"
+            whole = y.dtype.kind in "iu" and infer_task(y) == "regression"
             classes, codes = ((), y) if y.dtype.kind == "f" or whole else encode_labels(y)
             targets = standard_targets(codes, len(classes))
         self._treatments = learn_treatments(frame, roles, targets)
@@ -98,7 +100,7 @@ class TableEncoder(TransformerMixin, Estimator):
 
     def transform(self, X: Any) -> Array:
         self._require_fitted()
-        return encode(self._treatments, typed(as_frame(X), self._columns)[0], "distance").matrix
+        return encode(self._treatments, read_known(X, self._columns, by_name=True).to_polars(), "distance").matrix
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         self._require_fitted()

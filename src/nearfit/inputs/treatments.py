@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from nearfit.inputs.tables.labels import case_matters, category_keys, with_synonyms
 from nearfit.runtime.arrays import Array
+from nearfit.tables.spelling import case_matters, category_key, with_synonyms
 
 _KNOTS = 65
 _BENDS = 8
@@ -127,7 +127,7 @@ class Categories:
 
     @classmethod
     def learn(cls, frame: pl.DataFrame, column: str, targets: Array | None) -> "Categories | None":
-        keep_case = case_matters(frame[column].drop_nulls().unique())
+        keep_case = case_matters(frame[column].drop_nulls().unique().to_list())
         keys = cls._keys(frame[column], keep_case).alias("key")
         # Equally common levels keep their order of appearance, so that renaming them changes nothing.
         levels, counts = (
@@ -144,7 +144,9 @@ class Categories:
     @staticmethod
     def _keys(cells: pl.Series, keep_case: bool) -> pl.Series:
         distinct = cells.drop_nulls().unique()
-        return cells.replace(distinct, category_keys(distinct, keep_case=keep_case)).fill_null("")
+        return cells.replace(
+            distinct, pl.Series([category_key(cell, keep_case) for cell in distinct], dtype=pl.String)
+        ).fill_null("")
 
     def codes(self, cells: pl.Series) -> Array:
         """Each cell's place among the levels, or their number if it has none."""

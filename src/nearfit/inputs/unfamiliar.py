@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from nearfit.inputs.tables.columns import abridged
 from nearfit.inputs.treatments import Categories, Treatment
+from nearfit.runtime.text import abridged
 
 
 class UnfamiliarValuesWarning(UserWarning):

@@ -7,14 +7,14 @@ import polars as pl
 
 from nearfit.auto.estimators import AutoModel, AutoRegressor
 from nearfit.auto.scores import row_losses
-from nearfit.inputs.tables.labels import match_classes
 from nearfit.runtime.arrays import Array
+from nearfit.tables.labels import match_classes
 
 
 def _outputs(model: Any, X: Any) -> Array:
     """(n_rows, n_classes) probabilities, or (n_rows, 1) numbers."""
     classes = getattr(model, "classes_", None)
-    if not len(X):
+    if not X.shape[0]:
         return np.empty((0, 1 if classes is None else len(classes)))
     outputs = model.predict(X) if classes is None else model.predict_proba(X)
     if isinstance(outputs, list) or (classes is None and outputs.size != len(outputs)):

@@ -10,7 +10,7 @@ from nearfit.auto.estimators import AutoModel
 from nearfit.auto.explain import shares_of_blend
 from nearfit.auto.scores import Estimate
 from nearfit.encoding.checkpoint import RECOMMENDED
-from nearfit.inputs.tables.columns import abridged
+from nearfit.runtime.text import abridged
 
 
 def task_of(model: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nearfit.estimators.base import Estimator
-from nearfit.inputs.tables.options import require_unpackable
+from nearfit.reading.limits import require_unpackable
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.files import atomic_write
 from nearfit.storage.codec import Decoder, Encoder

@@ -28,7 +28,7 @@ _HOMES = {
     "nearfit.estimators.neighbors": "KNeighborsClassifier KNeighborsRegressor",
     "nearfit.estimators.neighbors_cv": "KNeighborsClassifierCV KNeighborsRegressorCV",
     "nearfit.estimators.search": "NearestNeighbors",
-    "nearfit.inputs.datasets": "Origin",
+    "nearfit.reading.origin": "Origin",
     "nearfit.inputs.encoder": "TableEncoder",
     "nearfit.encoding.images": "ImageEncoder",
     "nearfit.tables.columns": "Column",

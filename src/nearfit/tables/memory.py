@@ -12,9 +12,10 @@ from nearfit.tables.from_polars import raw_polars_column
 from nearfit.tables.names import require_columns
 from nearfit.tables.objects import raw_column
 from nearfit.tables.one_row import read_one_row
+from nearfit.tables.options import TypingOptions
 from nearfit.tables.raw import RawColumn, Written
 from nearfit.tables.table import Cells, Dates, Table, Text
-from nearfit.tables.typist import RawTable, TypingOptions, Typist
+from nearfit.tables.typist import RawTable, Typist
 
 _NO_OPTIONS = TypingOptions()
 

@@ -1,10 +1,15 @@
 """Finding a column, sheet or array by a name that may differ in letter case or spacing."""
 
+import re
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 from nearfit.runtime.text import abridged
 
+# The names that columns of identifiers go by.
+ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid|key)|index|idx|row.?(names?|num(ber)?|no)?|no\.?|#|unnamed: ?\d+)|.*[a-z]I[dD]"
+)
 _MOST_LISTED = 20
 
 

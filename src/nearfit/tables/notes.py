@@ -6,7 +6,7 @@ no argument at all in `fit`. So a note names the setting, and whoever shows it c
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,11 @@ class Note:
         return f"{self.fact} {remedy}".rstrip()
 
 
+def left_out(fact: str) -> Note:
+    """A note of rows that were not taken for data."""
+    return Note(fact, "{} keeps every row.", (Setting("keep_rows"),), loses_rows=True)
+
+
 class ReadError(ValueError):
     """Data that cannot be read as it is, but could be with a setting."""
 
@@ -60,3 +65,8 @@ class ReadError(ValueError):
 
     def __str__(self) -> str:
         return self.note.worded()
+
+    @classmethod
+    def naming(cls, fact: str, remedy: str, *settings: str) -> Self:
+        """An error whose remedy names settings, but no values for them."""
+        return cls(Note(fact, remedy, tuple(map(Setting, settings))))

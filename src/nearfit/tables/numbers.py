@@ -16,7 +16,7 @@ MISSING_MARKS = frozenset([
     "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!",
 ])  # fmt: skip
 
-# polars compiles these three as well, so they keep to the syntax that it shares with Python.
+# polars compiles these four as well, so they keep to the syntax that it shares with Python.
 WITH_POINT = re.compile(
     r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"  # 1234.5 and 1.2e3
     r"|[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]*)?"  # 1,234,567.8
@@ -26,6 +26,7 @@ WITH_COMMA = re.compile(
     r"[-+]?(?:(?:[0-9]+(?:,[0-9]+)?|,[0-9]+)(?:[eE][-+]?[0-9]+)?"  # 1234,5 and 1,2e3
     r"|[1-9][0-9]{0,2}(?:\.[0-9]{3})+(?:,[0-9]+)?)"  # 1.234.567,8
 )
+GROUPED_BY_SPACES = re.compile(r"[-+]?[0-9]{1,3}([\s'’][0-9]{3})+([.,][0-9]*)?")
 # A number as programs write it.
 PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,14}|[0-9]+\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 
@@ -36,7 +37,6 @@ _DECORATION = re.compile(r"[^0-9.,eE+-]")
 _WIDE_DIGIT = re.compile(r"[０-９]")
 _CURRENCY_OR_PERCENT = re.compile(r"\s*[$€£¥₹]\s*|\s*%$|^(USD|EUR|GBP|CHF)\s*|\s*(USD|EUR|GBP|CHF)$")
 _TRAILING_MINUS = re.compile(r"[0-9.,]+-")
-_GROUPED_BY_SPACES = re.compile(r"[-+]?[0-9]{1,3}([\s'’][0-9]{3})+([.,][0-9]*)?")
 _GROUPING_SPACE = re.compile(r"[\s'’]")
 _WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]*\s*((?:[^\W\d_]|°)(?:[^\W\d_]|[°/²³]){0,9})")
 
@@ -52,7 +52,7 @@ def _bare(cell: str) -> str:
         cell = "-" + cell[1:-1]
     elif _TRAILING_MINUS.fullmatch(cell):
         cell = "-" + cell[:-1]
-    if _GROUPED_BY_SPACES.fullmatch(cell):
+    if GROUPED_BY_SPACES.fullmatch(cell):
         cell = _GROUPING_SPACE.sub("", cell)
     return cell
 

@@ -15,39 +15,13 @@ from nearfit.tables.dates import DAY_FIRST, MONTH_FIRST
 from nearfit.tables.misfits import LONGEST_QUOTE, Misfits
 from nearfit.tables.notes import Note, ReadError, Setting
 from nearfit.tables.numbers import MISSING_MARKS, NumberReadings, read_number
+from nearfit.tables.options import TypingOptions
 from nearfit.tables.raw import Quantities, RawColumn, Written, as_text
 from nearfit.tables.table import Cells, Dates, Table, Text
 from nearfit.tables.zones import in_zone
 
-# As a mark for missing, this says that numbers such as -999 are real values.
-NO_CODES = "none"
 # Where these signs lead a price, a comma in it marks thousands.
 _PRICE_WITH_THOUSANDS = re.compile(r"[-(]?[$£¥₹]\s*-?[0-9]+,[0-9]{3}\)?")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TypingOptions:
-    """What a user can say about cells that could be read in two ways.
-
-    Attributes
-    ----------
-    decimal : {".", ","} or None
-    dates : {"day-first", "month-first"} or None
-    missing : tuple of str
-        Further marks for a gap.
-    categorical : tuple of str
-        The columns that are text, whatever they look like.
-    """
-
-    decimal: str | None = None
-    dates: str | None = None
-    missing: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-
-    @property
-    def marks(self) -> list[str]:
-        """The cells that the user said are gaps."""
-        return [mark for mark in self.missing if mark != NO_CODES]
 
 
 @dataclass(frozen=True)

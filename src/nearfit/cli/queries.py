@@ -1,0 +1,85 @@
+"""New rows for a saved model, read as its training rows were."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sklearn.base import BaseEstimator
+
+from nearfit.auto.estimators import AutoModel
+from nearfit.cli.console import say, worded
+from nearfit.cli.images import unreadable_images
+from nearfit.encoding.images import ImageEncoder
+from nearfit.inputs.unfamiliar import Unfamiliar
+from nearfit.reading.datasets import Query, query_rows
+from nearfit.reading.options import ReadOptions
+from nearfit.reading.origin import Origin
+from nearfit.reading.rows import Rows
+from nearfit.runtime import progress
+from nearfit.runtime.arrays import UserData
+from nearfit.tables.columns import Column
+from nearfit.tables.notes import Note
+from nearfit.tables.table import Table
+
+
+def origin_of(model: BaseEstimator) -> Origin:
+    """A model's training file. One that was fitted in Python has none, but knows its columns."""
+    origin: Origin | None = getattr(model, "origin_", None)
+    if origin is not None:
+        return origin
+    if isinstance(model, AutoModel):
+        columns = model._intake.columns
+    else:
+        columns = [Column(name, "number") for name in getattr(model, "feature_names_in_", [])]
+    return Origin("", None, columns, [], [], None)
+
+
+def image_encoders(model: BaseEstimator) -> dict[str, ImageEncoder]:
+    """The encoder of each column of images."""
+    media = model._intake.media if isinstance(model, AutoModel) else {}
+    return {name: encoder for name, encoder in media.items() if isinstance(encoder, ImageEncoder)}
+
+
+def model_input(rows: Rows) -> UserData:
+    """The rows in a form that every model takes."""
+    return rows.X.to_polars() if isinstance(rows.X, Table) else rows.X
+
+
+def chunks_for(
+    model: BaseEstimator,
+    paths: Sequence[str],
+    options: ReadOptions,
+    *,
+    keep: Sequence[str] = (),
+    task: str | None = None,
+    target: str | None = None,
+) -> Iterator[tuple[Rows, dict[int, str]]]:
+    """Chunks of rows, each with the reasons why any of its images cannot be read. The notes are said at the end.
+
+    With a `task`, the rows are labelled, by the column `target` or else by the one that the model was fitted on.
+    """
+    if not hasattr(model, "predict"):
+        raise ValueError(f"The file holds a {type(model).__name__}, which does not predict.")
+    origin = origin_of(model)
+    metric = getattr(model, "metric", None)
+    query = Query(
+        origin=replace(origin, target=target or origin.target),
+        metric=metric if isinstance(metric, str) else None,
+        n_features=getattr(model, "n_features_in_", None),
+        keep=keep,
+        task=task,
+    )
+    encoders = image_encoders(model)
+    unfamiliar = Unfamiliar(model._ensemble.treatments if isinstance(model, AutoModel) else [])
+    # The last chunk of each input has all its notes.
+    notes: dict[str, list[Note]] = {}
+    with progress.task("Predicting", None) as advance:
+        for path, rows in query_rows(paths, options, query):
+            yield rows, unreadable_images(rows, encoders)
+            notes[path] = rows.notes
+            if isinstance(rows.X, Table):
+                unfamiliar.add(rows.X.to_polars())
+            advance(len(rows))
+    for path, own in notes.items():
+        prefix = f"{path}: " if len(notes) > 1 else ""
+        say(*(prefix + worded(note) for note in own))
+    say(*unfamiliar.notes())

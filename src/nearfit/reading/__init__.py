@@ -1,0 +1,1 @@
+"""Files to typed tables and arrays, and predictions back to files."""

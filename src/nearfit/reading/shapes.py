@@ -1,0 +1,56 @@
+"""The rough look of a cell, by which a table is told from the titles and notes around it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from nearfit.tables.numbers import is_missing_mark
+
+# A file re-saved with another separator can end its lines in a run of the old one.
+PADDING = ",; \t\u00a0"
+_FIGURE = re.compile(r"[-+−(]?[$€£¥]?\s?\d*[\d.,][\d.,/:' \u00a0\u202fT-]*([eE][-+]?\d+)?\s?[%$€£)]?")
+
+
+def is_filled(cell: str | None) -> bool:
+    """Whether a cell holds more than padding."""
+    return bool(cell and cell.strip(PADDING))
+
+
+def is_figure(cell: str) -> bool:
+    """Whether a cell looks like a number or a date."""
+    return bool(_FIGURE.fullmatch(cell.strip())) and any(map(str.isdigit, cell))
+
+
+def is_word(cell: str) -> bool:
+    """Whether a cell holds something other than a figure or a mark for missing."""
+    return is_filled(cell) and not is_figure(cell) and not is_missing_mark(cell.strip())
+
+
+def count_filled(cells: Sequence[str]) -> int:
+    """How many of a row's cells are filled."""
+    return sum(map(is_filled, cells))
+
+
+def extent(cells: Sequence[str]) -> int:
+    """A row's length, up to its last filled cell."""
+    return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if is_filled(cell)), 0)
+
+
+def figure_columns(rows: Sequence[Sequence[str]]) -> set[int]:
+    """The columns that mostly hold numbers or dates."""
+    figures = Counter[int]()
+    words = Counter[int]()
+    for cells in rows:
+        figures.update(column for column, cell in enumerate(cells) if is_figure(cell))
+        words.update(column for column, cell in enumerate(cells) if is_word(cell))
+    return {column for column, count in figures.items() if count > 2 * words[column]}
+
+
+def cells_in(cells: Sequence[str], columns: set[int]) -> list[str]:
+    """A row's cells in these columns."""
+    return [cell for column, cell in enumerate(cells) if column in columns]
+
+
+def describe_lines(lines: Sequence[int]) -> str:
+    """Such as `line 3` or `lines 3 to 5`."""
+    return f"line {lines[0]}" if len(lines) == 1 else f"lines {min(lines)} to {max(lines)}"
