@@ -8,7 +8,7 @@ import numpy as np
 
 from nearfit.runtime.arrays import Array, Floats, Ints, UserData, power_of_two_scale
 from nearfit.runtime.jit import inlined, kernel, reordering_kernel
-from nearfit.runtime.lanes import LANES, filled, greatest, load, smaller, store, where
+from nearfit.runtime.lanes import LANES, filled, greatest, least, load, smaller, store, where
 from nearfit.runtime.threads import stop_if_cancelled
 from nearfit.search.best import Best, finish, in_batches, new_best, offer, trim
 from nearfit.search.index import Index, Neighbors
@@ -86,6 +86,7 @@ def _warp(query: Floats, group: Floats, radii: Floats, longest: int, cut: float,
     n_channels, length = query.shape
     unreachable = filled(np.inf)
     lane_radii = load(radii, 0)
+    narrowest_radius = int(least(lane_radii))
     widest_radius = int(greatest(lane_radii))
     store(costs, 0, filled(0.0))
     for j in range(longest):
@@ -101,7 +102,8 @@ def _warp(query: Floats, group: Floats, radii: Floats, longest: int, cut: float,
             for channel in range(1, n_channels):
                 gap = load(group, (j * n_channels + channel) * LANES) - query[channel, i]
                 cost += gap * gap
-            cost = where(lane_radii >= abs(i - j), cost, unreachable)
+            if abs(i - j) > narrowest_radius:
+                cost = where(lane_radii >= abs(i - j), cost, unreachable)
             above = load(costs, (j + 1) * LANES)
             left = cost + smaller(left, smaller(above, diagonal))
             store(costs, (j + 1) * LANES, left)
