@@ -23,7 +23,8 @@ from nearfit.estimators.targets import encode_labels, label_targets, number_targ
 from nearfit.inputs.encoder import describe
 from nearfit.inputs.unfamiliar import Unfamiliar, UnfamiliarValuesWarning
 from nearfit.runtime.arrays import Array, spans
-from nearfit.runtime.threads import serial_blas, using_threads
+from nearfit.runtime.blas import serial_blas
+from nearfit.runtime.threads import using_threads
 from nearfit.selection.curve import RULES
 from nearfit.tables.labels import match_classes, one_spelling
 from nearfit.tables.table import Text

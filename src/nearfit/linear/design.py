@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, spans
+from nearfit.runtime.blas import serial_blas
 from nearfit.runtime.shards import Shards, remote
-from nearfit.runtime.threads import serial_blas, thread_map
+from nearfit.runtime.threads import thread_map
 
 Result = TypeVar("Result")
 # A range is kept apart from an array, because it picks rows without copying them.

@@ -12,7 +12,8 @@ from nearfit.linear.factors import Spectrum, cholesky, inverse_of_triangle, spec
 from nearfit.linear.path import RidgePath
 from nearfit.linear.summaries import LEAST_SQUARE, MOST_CANCELLED
 from nearfit.runtime.arrays import Floats, Ints, Matrix, Sparse, spans
-from nearfit.runtime.threads import serial_blas, thread_map
+from nearfit.runtime.blas import serial_blas
+from nearfit.runtime.threads import thread_map
 
 # Nothing refines these answers, so the limit on the condition number is stricter than for tall data.
 _CONDITION_LIMIT = 1e6

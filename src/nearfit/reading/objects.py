@@ -9,22 +9,20 @@ from nearfit.reading.contents import LINE
 from nearfit.reading.tables import FileTable
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.text import abridged
-from nearfit.search.objects.strings import STRING_METRICS
+from nearfit.search.registry import METRICS, RowKind
 from nearfit.tables.columns import Column
 from nearfit.tables.names import ID_NAME, require_name
 from nearfit.tables.notes import ReadError
 from nearfit.tables.table import Cells, Text
 
-_GRAPH_METRICS = ("wl", "graph_edit")
-
 
 def object_columns(found: FileTable, metric: str) -> list[Column]:
     """The columns that make up the objects that a metric compares."""
-    if metric in _GRAPH_METRICS:
+    if METRICS[metric].row_kind is RowKind.GRAPH:
         return [Column(require_name(name, found.table.columns), "text") for name in ("nodes", "edges")]
     columns = [column for column in found.columns if not ID_NAME.fullmatch(column.name)]
     texts = [column for column in columns if column.kind == "text"]
-    if metric == "dtw" and not texts:
+    if METRICS[metric].row_kind is RowKind.SERIES and not texts:
         return columns
     if len(texts) != 1:
         listed = abridged([repr(column.name) for column in texts]) or "none"
@@ -62,9 +60,9 @@ def parse_objects(found: FileTable, columns: list[Column], metric: str) -> Array
     """An object for each row, of shape (n_rows,), from the `object_columns`."""
     cells = [found.table.columns[column.name] for column in columns]
     lines = found.written[LINE].to_list()
-    if metric in STRING_METRICS:
+    if METRICS[metric].row_kind is RowKind.STRING:
         return np.fromiter(_strings(cells[0]), object)
-    if metric in _GRAPH_METRICS:
+    if METRICS[metric].row_kind is RowKind.GRAPH:
         graphs = zip(_json_lists(cells[0], lines), _json_lists(cells[1], lines), strict=True)
         return np.fromiter(({"nodes": nodes, "edges": edges} for nodes, edges in graphs), object)
     if isinstance(cells[0], Text):

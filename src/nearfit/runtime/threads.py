@@ -16,7 +16,6 @@ from typing import Generic, TypeVar
 
 from joblib import cpu_count
 
-from nearfit.runtime.blas import serial_blas as serial_blas
 from nearfit.runtime.forking import in_forked_child
 
 Item = TypeVar("Item")

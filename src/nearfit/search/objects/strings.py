@@ -88,7 +88,6 @@ LEVENSHTEIN = StringDistance(_levenshtein, _length_gap)
 DAMERAU = StringDistance(_damerau, _length_gap)
 NORMALIZED_LEVENSHTEIN = StringDistance(_normalized_levenshtein, _relative_gap)
 JARO_WINKLER = StringDistance(_jaro_winkler, _jaro_winkler_bound)
-STRING_METRICS = ("levenshtein", "damerau", "normalized_levenshtein", "jaro_winkler")
 
 
 class StringIndex(Index):
