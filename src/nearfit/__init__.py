@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nearfit.auto.estimators import AutoClassifier as AutoClassifier
-    from nearfit.auto.estimators import AutoRegressor as AutoRegressor
+    from nearfit.auto.classifier import AutoClassifier as AutoClassifier
+    from nearfit.auto.regressor import AutoRegressor as AutoRegressor
     from nearfit.encoding.images import ImageEncoder as ImageEncoder
+    from nearfit.encoding.table import TableEncoder as TableEncoder
     from nearfit.encoding.text import TextEncoder as TextEncoder
+    from nearfit.encoding.unfamiliar import UnfamiliarValuesWarning as UnfamiliarValuesWarning
     from nearfit.estimators.linear import LinearRegression as LinearRegression
     from nearfit.estimators.linear import Ridge as Ridge
     from nearfit.estimators.linear_cv import RidgeClassifierCV as RidgeClassifierCV
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
     from nearfit.estimators.neighbors_cv import KNeighborsClassifierCV as KNeighborsClassifierCV
     from nearfit.estimators.neighbors_cv import KNeighborsRegressorCV as KNeighborsRegressorCV
     from nearfit.estimators.search import NearestNeighbors as NearestNeighbors
-    from nearfit.inputs.encoder import TableEncoder as TableEncoder
-    from nearfit.inputs.unfamiliar import UnfamiliarValuesWarning as UnfamiliarValuesWarning
     from nearfit.reading.read_table import RowsLeftOutWarning as RowsLeftOutWarning
     from nearfit.reading.read_table import read_table as read_table
     from nearfit.report.page import Report as Report
@@ -40,20 +40,21 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `nearfit --help` imports no NumPy.
 _MODULES = {
-    "auto.estimators": ["AutoClassifier", "AutoRegressor"],
+    "auto.classifier": ["AutoClassifier"],
+    "auto.regressor": ["AutoRegressor"],
     "estimators.linear": ["LinearRegression", "Ridge"],
     "estimators.linear_cv": ["RidgeCV", "RidgeClassifierCV"],
     "estimators.local": ["LocalLinearRegressor"],
     "estimators.neighbors": ["KNeighborsClassifier", "KNeighborsRegressor"],
     "estimators.neighbors_cv": ["KNeighborsClassifierCV", "KNeighborsRegressorCV"],
     "estimators.search": ["NearestNeighbors"],
-    "inputs.encoder": ["TableEncoder"],
+    "encoding.table": ["TableEncoder"],
     "encoding.images": ["ImageEncoder"],
     "reading.read_table": ["RowsLeftOutWarning", "read_table"],
     "encoding.text": ["TextEncoder"],
     "report.page": ["Report"],
     "report.regions": ["plot_decision_regions", "plot_probability_map"],
-    "inputs.unfamiliar": ["UnfamiliarValuesWarning"],
+    "encoding.unfamiliar": ["UnfamiliarValuesWarning"],
     "selection.curve": ["GridEdgeWarning", "Selection"],
     "selection.softmax": ["softmax"],
     "storage.archive": ["load", "save"],

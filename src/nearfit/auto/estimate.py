@@ -1,91 +1,140 @@
-"""Fit an ensemble on all the rows, and measure the same procedure on rows that it never saw."""
+"""Losses on labelled rows, each with its standard error."""
 
+import math
 from dataclasses import dataclass
-from numbers import Integral
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from nearfit.auto.ensemble import Ensemble
-from nearfit.auto.scores import Estimate, row_losses
-from nearfit.auto.source import WHOLE, Intake
-from nearfit.auto.task import Task
-from nearfit.runtime import progress
-from nearfit.runtime.arrays import Array
-from nearfit.runtime.threads import thread_map
-from nearfit.selection.folds import Fold, make_folds, sample_rows
+from nearfit.auto.blend import BASELINE, BLEND
+from nearfit.auto.members.registry import MEMBERS
+from nearfit.runtime.arrays import Floats, Ints
+from nearfit.runtime.stored import require
+from nearfit.runtime.text import text_table
+from nearfit.selection.moments import mean_and_se
 
-# Up to this many rows the whole procedure is repeated in each fold. Above it, one part is held out.
-_NESTED_ROWS = 2500
-_FEWEST_FOR_TEN_FOLDS = 500
-_MOST_HELD_OUT = 20_000
-# Across folds, two neighbours each predict the other and so err together. The variance grows by a factor between
-# 1, for a stable model, and 2, if all rows pair off.
-_NESTED_WIDENING = 1.5**0.5
-# Choosing copies its rows, so it takes only this much of a mapped file.
-_MAPPED_BYTES = 1 << 30
+# Each row's losses, by model and then by loss.
+RowLosses: TypeAlias = dict[str, dict[str, Floats]]
+
+_LOSS_TITLES = {
+    "error": "error",
+    "top5_error": "top-5 error",
+    "log_loss": "log loss",
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
+_SE_NEEDING_TWO_DIGITS = 0.002
+_MOST_DECIMALS, _LARGEST_IN_FULL = 7, 1e12
+
+
+def _is_a_rate(loss: str) -> bool:
+    return loss.endswith("error")
+
+
+class Score(NamedTuple):
+    """A mean loss and its standard error."""
+
+    mean: float
+    se: float
+
+    def text(self, loss: str) -> str:
+        """The two in words, to the digits that the standard error supports."""
+        if _is_a_rate(loss):
+            digits = 2 if 0 < self.se < _SE_NEEDING_TWO_DIGITS else 1
+            return f"{100 * self.mean:.{digits}f}% ± {100 * self.se:.{digits}f}%"
+        size = self.se if self.se > 0 else abs(self.mean) or 1
+        digits = max(0, 1 - math.floor(math.log10(size))) if math.isfinite(size) else 0
+        if digits > _MOST_DECIMALS or self.mean > _LARGEST_IN_FULL:
+            return f"{self.mean:.3g} ± {self.se:.2g}"
+        return f"{self.mean:,.{digits}f} ± {self.se:,.{digits}f}"
+
+
+def _scores(losses: dict[str, Floats], groups: Ints | None, widening: float) -> dict[str, Score]:
+    scores = {}
+    for loss, values in losses.items():
+        mean, se = mean_and_se(values, groups)
+        # No mistake in n rows is not certainty, so it gets the standard error of one mistake.
+        is_flawless = _is_a_rate(loss) and not mean
+        scores[loss] = Score(mean, 1 / len(values) if is_flawless else se * widening)
+    if "mse" in scores:
+        rmse = math.sqrt(scores["mse"].mean)
+        scores["rmse"] = Score(rmse, scores["mse"].se / (2 * rmse) if rmse else 0.0)
+    return scores
+
+
+def joined(parts: list[RowLosses]) -> RowLosses:
+    """The losses of several batches of rows, for the models that all have. A small fold can lack a member."""
+    models = [model for model in parts[0] if all(model in part for part in parts)]
+    return {
+        model: {loss: np.concatenate([part[model][loss] for part in parts]) for loss in parts[0][model]}
+        for model in models
+    }
 
 
 @dataclass(frozen=True)
-class Record:
-    """The final predictions for held-out rows: class codes with their probabilities, or numbers."""
+class Estimate:
+    """What to expect on new rows.
 
-    rows: Array
-    predictions: Array
-    confidences: Array
-    losses: Array  # log loss, or absolute error
+    Attributes
+    ----------
+    method : str
+        How the scored rows were held out.
+    n_rows : int
+        How many rows were scored.
+    model : str
+        The key in `scores` of the model that predicts.
+    scores : dict
+        `scores[model][loss]` is a (mean, se) pair, for each member, the blend and the baseline.
+    """
 
+    method: str
+    n_rows: int
+    model: str
+    scores: dict[str, dict[str, Score]]
 
-def _outer_folds(task: Task) -> tuple[list[Fold], str]:
-    cv, n_rows = task.settings.cv, len(task.y)
-    grouped = "" if task.groups is None else ", keeping groups together"
-    if not (cv is None or isinstance(cv, (str, Integral))):
-        folds = make_folds(cv, n_rows, groups=task.groups, y=task.y)
-        if folds is not None:
-            return folds, f"the {len(folds)} given splits"
-    # Errors in numbers still fall quickly with more rows, so a model of four fifths would look clearly worse.
-    usual = 10 if not task.n_classes and _FEWEST_FOR_TEN_FOLDS <= n_rows <= _NESTED_ROWS else 5
-    n_folds = int(cv) if isinstance(cv, Integral) else usual
-    folds = task.split(max(n_folds, n_rows // _MOST_HELD_OUT))
-    if folds is None:
-        raise ValueError("All rows are in one group, so none can be held out.")
-    if n_rows <= _NESTED_ROWS or (task.groups is not None and len(np.unique(task.groups)) < 100):
-        return folds, f"{len(folds)} nested folds{grouped}"
-    train, test = folds[0]
-    if isinstance(block := task.source.blocks.get(WHOLE), np.memmap) and block.nbytes > _MAPPED_BYTES:
-        train = train[sample_rows(len(train), _MAPPED_BYTES // block.strides[0])]
-        return [(train, test)], f"held out from a model of {len(train):,} rows{grouped}"
-    return [(train, test)], f"held out from every choice{grouped}"
+    @classmethod
+    def of(cls, losses: RowLosses, groups: Ints | None, method: str, widening: float = 1.0) -> Self:
+        """Summarise the losses of rows. `widening` multiplies the standard errors of all but the baseline."""
+        scores = {model: _scores(own, groups, 1.0 if model == BASELINE else widening) for model, own in losses.items()}
+        n_rows = len(next(iter(losses[BASELINE].values())))
+        return cls(method, n_rows, BLEND if BLEND in scores else next(iter(scores)), scores)
 
+    def _check_state(self) -> None:
+        require(
+            {self.model, BASELINE} <= self.scores.keys() <= {*MEMBERS, BLEND, BASELINE}, "its estimate lacks a model"
+        )
+        losses = self.scores[self.model].keys()
+        needed = {"error"} if "error" in losses else {"mse", "rmse"}
+        require(all(own.keys() == losses >= needed for own in self.scores.values()), "its estimate lacks a loss")
 
-def fit_and_estimate(intake: Intake, task: Task) -> tuple[Ensemble, Estimate, Record]:
-    folds, method = _outer_folds(task)
-    nested = len(folds) > 1
-    with progress.task("Fitting", len(folds) + 1) as advance:
+    @property
+    def loss(self) -> str:
+        """The headline loss: "error" for the error rate, or "mse"."""
+        return "error" if "error" in self.scores[self.model] else "mse"
 
-        def run(fold: Fold | None) -> tuple[Ensemble | None, dict[str, dict[str, Array]], Record | None]:
-            ensemble = Ensemble.tuned(intake, task if fold is None else task.take(fold[0]))
-            if fold is None:
-                return ensemble, {}, None
-            predictions, y = ensemble.predictions(task.source.take(fold[1])), task.y[fold[1]]
-            losses = {name: row_losses(own, y, task.n_classes) for name, own in predictions.items()}
-            final = ensemble.final_name
-            answers = predictions[final].argmax(axis=1) if task.n_classes else predictions[final][:, 0]
-            record = Record(
-                fold[1], answers, predictions[final].max(axis=1), losses[final]["log_loss" if task.n_classes else "mae"]
-            )
-            advance(1)
-            return None if nested else ensemble, losses, record
+    @property
+    def mean(self) -> float:
+        """The headline loss of the model that predicts."""
+        return self.scores[self.model][self.loss].mean
 
-        jobs = [None, *folds] if nested else folds
-        # Small fits gain more from running side by side than from threads inside each.
-        results = thread_map(run, jobs) if len(task.y) <= _NESTED_ROWS else list(map(run, jobs))
-        first = results[0][0]
-        assert first is not None
-        ensemble = first if nested else first.refitted(intake, task)
-    records = [vars(record) for *_, record in results if record]
-    record = Record(**{name: np.concatenate([own[name] for own in records]) for name in records[0]})
-    parts = [losses for _, losses, _ in results if losses]
-    # A fold whose columns are all constant can lack a member.
-    parts = [{name: part[name] for name in parts[0] if all(name in other for other in parts)} for part in parts]
-    groups = None if task.groups is None else task.groups[record.rows]
-    return ensemble, Estimate.of(parts, groups, method, _NESTED_WIDENING if nested else 1.0), record
+    @property
+    def se(self) -> float:
+        """The standard error of `mean`."""
+        return self.scores[self.model][self.loss].se
+
+    @property
+    def baseline(self) -> float:
+        """The same loss for the majority class or the mean."""
+        return self.scores[BASELINE][self.loss].mean
+
+    def rows(self) -> list[list[str]]:
+        """A table of every model's losses, with a heading row."""
+        losses = [loss for loss in _LOSS_TITLES if loss in self.scores[self.model]]
+        guess = "majority class" if self.loss == "error" else "mean"
+        titles = {name: kind.title for name, kind in MEMBERS.items()} | {BLEND: BLEND, BASELINE: f"baseline ({guess})"}
+        body = [[titles[model], *(own[loss].text(loss) for loss in losses)] for model, own in self.scores.items()]
+        return [["model", *(_LOSS_TITLES[loss] for loss in losses)], *body]
+
+    def __str__(self) -> str:
+        return f"{text_table(self.rows())}\n± one standard error, on {self.n_rows:,} rows ({self.method})."

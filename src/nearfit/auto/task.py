@@ -1,78 +1,127 @@
-"""One training set with its labels, and the rules for choosing on it."""
+"""One training set with its targets. It is the only source of folds, so groups and order reach every step."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from nearfit.auto.source import Source
-from nearfit.inputs.encoder import standard_targets
-from nearfit.runtime.arrays import Array
-from nearfit.selection.folds import Fold, make_folds, sample_rows
-from nearfit.tuning.problem import SAMPLE_ROWS
+from nearfit.auto.holdout import Holdout
+from nearfit.auto.intake import Inputs, Intake
+from nearfit.auto.preparation import Preparation, Prepared
+from nearfit.auto.target import Target
+from nearfit.runtime.arrays import Array, Floats, Ints, UserData
+from nearfit.selection.folds import Fold, sample_rows
+
+Result = TypeVar("Result")
+
+# A few settings are chosen well enough on this many held-out rows.
+MOST_SCORED = 5000
+# Keeps the sample of scored rows apart from the other samples that the seed draws.
+_SCORING_STREAM = 1000
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The estimator's parameters, as the members need them."""
+    """The estimator's parameters, as the members need them.
 
-    model: str
-    cv: Any
+    Attributes
+    ----------
+    members : tuple of str
+        The names of the members that may be used.
+    plain : bool
+        Whether the user asked for one simple model, with standardised columns and nothing else learned about them.
+    """
+
+    members: tuple[str, ...]
+    plain: bool
     rule: str
     seed: int
     metric: str | None
     metric_params: dict[str, Any] | None
-    n_neighbors: Any
-    weights: Any
+    n_neighbors: UserData
+    weights: UserData
     bandwidth: float | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
-    source: Source
-    y: Array  # class codes, or numbers
-    n_classes: int  # 0 for regression
-    groups: Array | None
+    """Training rows, their targets, and the rules for holding them out.
+
+    Attributes
+    ----------
+    y : ndarray of shape (n_rows,)
+        Class codes, or numbers.
+    earlier : Preparation or None
+        When members that were tuned on some of these rows are to be refitted, the preparation that they had.
+    """
+
+    intake: Intake
+    inputs: Inputs
+    target: Target
+    y: Array
+    holdout: Holdout
     settings: Settings
+    earlier: Preparation | None = None
 
-    def take(self, rows: Array) -> "Task":
-        groups = None if self.groups is None else self.groups[rows]
-        return Task(self.source.take(rows), self.y[rows], self.n_classes, groups, self.settings)
+    @property
+    def n_rows(self) -> int:
+        """The number of rows."""
+        return len(self.y)
 
-    def split(self, cv: Any) -> list[Fold] | None:
-        """Folds that respect the groups, and are fewer than asked if the rows or groups are."""
-        n_units = len(self.y) if self.groups is None else len(np.unique(self.groups))
-        if n_units < 2 and self.groups is not None:
-            return None
-        cv = min(int(cv), n_units) if isinstance(cv, Integral) else cv
-        classes = self.y if self.n_classes else None
-        return make_folds(cv, len(self.y), classes=classes, groups=self.groups, y=self.y, seed=self.settings.seed)
+    def take(self, rows: Ints) -> Self:
+        """The task of just these rows."""
+        return replace(self, inputs=self.inputs.take(rows), y=self.y[rows], holdout=self.holdout.take(rows))
+
+    @cached_property
+    def _mean_targets(self) -> Floats:
+        return self.target.for_means(self.y)
+
+    @cached_property
+    def preparation(self) -> Preparation:
+        """What these rows show of their columns, text and images."""
+        return Preparation.learn(self.intake, self.inputs, self._mean_targets, self.earlier)
+
+    @cached_property
+    def rows(self) -> Prepared:
+        """The training rows, in which no mean target gives a row's own target away."""
+        readings = self.preparation.columns.read_training(
+            self.inputs.table, self._mean_targets, self.holdout.parts(), independent=self.holdout.rows_are_independent
+        )
+        return Prepared(readings, self.preparation.finish_blocks(self.inputs))
+
+    @cached_property
+    def regressands(self) -> Floats:
+        """What least-squares members fit, of shape (n_rows, n_regressands)."""
+        return self.target.regressands(self.y)
 
     @cached_property
     def folds(self) -> list[Fold] | None:
-        """The folds for choosing, or None for leave-one-out. A list of index pairs cannot apply inside a fold."""
-        cv = self.settings.cv
-        return self.split(
-            cv if isinstance(cv, Integral) or hasattr(cv, "get_n_splits") else "loo" if self.groups is None else 5
-        )
+        """The folds on which settings are chosen, or None for leave-one-out."""
+        return self.holdout.choosing_folds()
 
     @cached_property
     def scored_folds(self) -> list[Fold] | None:
-        """The folds with their held-out rows cut down to a sample."""
+        """The folds, with their held-out rows cut down to a sample."""
         if self.folds is None:
             return None
-        most = SAMPLE_ROWS // len(self.folds)
+        most = max(1, MOST_SCORED // len(self.folds))
         return [(train, test[sample_rows(len(test), most, self.settings.seed)]) for train, test in self.folds]
 
     @cached_property
-    def scored(self) -> Array:
-        """The rows on which choices are made, in order."""
+    def scored(self) -> Ints:
+        """The rows, in order, for which every member gives held-out scores."""
         if self.scored_folds is None:
-            return sample_rows(len(self.y), SAMPLE_ROWS, self.settings.seed + 1000)
+            return sample_rows(self.n_rows, MOST_SCORED, self.settings.seed + _SCORING_STREAM)
         return np.unique(np.concatenate([test for _, test in self.scored_folds]))
 
-    @cached_property
-    def standard_targets(self) -> Array:
-        return standard_targets(self.y, self.n_classes)
+    def in_scored_order(self, rows: Ints, values: Floats) -> Floats:
+        """Held-out values of shape (n, width) for these rows, which may repeat, as one for each scored row."""
+        ordered = np.empty((len(self.scored), values.shape[1]))
+        ordered[np.searchsorted(self.scored, rows)] = values
+        return ordered
+
+    def once(self, work: Callable[["Task"], Result]) -> Result:
+        """The result of work on this task that several members need."""
+        return self.rows.once(work, lambda: work(self))

@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from nearfit.auto.scores import Estimate
+from nearfit.auto.estimate import Estimate
 from nearfit.cli.console import say
 from nearfit.cli.options import FitOptions
 from nearfit.estimators.linear_cv import RidgeClassifierCV, RidgeCV
 from nearfit.estimators.neighbors_cv import KNeighborsClassifierCV, KNeighborsRegressorCV
 from nearfit.estimators.targets import encode_labels
 from nearfit.reading.formats.parquet import is_parquet
-from nearfit.reading.origin import Origin
 from nearfit.report import summary
 from nearfit.report.predictions import plain_losses
 from nearfit.runtime.arrays import Array
@@ -28,6 +27,7 @@ from nearfit.storage.archive import save
 from nearfit.tables.columns import Column
 from nearfit.tables.labels import REGRESSION, infer_task, task_notes
 from nearfit.tables.names import require_name
+from nearfit.tables.origin import Origin
 
 _SECONDS_TO_CONNECT = 5
 # The rows are cut into parts of about this size, within the bounds below.
@@ -123,7 +123,7 @@ def _fit_and_estimate(given: FitOptions, data: _Data, task: str) -> tuple[BaseEs
     trial = _unfitted(given, task, [(~is_choosing, is_choosing)]).fit(X[train], y[train])
     outputs = trial.predict(X[scoring])[:, None] if task == REGRESSION else trial.predict_proba(X[scoring])
     losses = plain_losses(trial, outputs, y[scoring])
-    estimate = Estimate.of([losses], None if groups is None else groups[scoring], "held out from every choice")
+    estimate = Estimate.of(losses, None if groups is None else groups[scoring], "held out from every choice")
 
     model = _unfitted(given, task, [folds[1]]).fit(X, y)
     model.cv = None  # The row numbers would only swell the file.

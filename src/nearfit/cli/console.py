@@ -66,8 +66,6 @@ def reporting() -> Iterator[None]:
     bars = Bars()
     try:
         with progress.listening(bars), warnings.catch_warnings():
-            # The commands count these over the whole input, and say so once.
-            warnings.filterwarnings("ignore", "Unlike the training rows")
             warnings.showwarning = lambda message, *_, **__: say(f"Note: {message}")
             yield
             sys.stdout.flush()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from sklearn.base import BaseEstimator
 
-from nearfit.auto.scores import Estimate
+from nearfit.auto.estimate import Estimate, joined
 from nearfit.cli.console import say
 from nearfit.cli.images import without_failures
 from nearfit.cli.options import EvaluateOptions
@@ -28,7 +28,7 @@ def measure(model: BaseEstimator, paths: Sequence[str], options: ReadOptions, ta
         say(*skipped)
         if readable.y is None or not len(readable):
             continue
-        losses += losses_of(model, model_input(readable), readable.y)
+        losses.append(losses_of(model, model_input(model, readable), readable.y))
         if hasattr(model, "classes_"):
             is_unknown = match_classes(readable.y, model.classes_) == UNKNOWN_CLASS
             unknown_labels.update(readable.y[is_unknown].tolist())
@@ -37,7 +37,7 @@ def measure(model: BaseEstimator, paths: Sequence[str], options: ReadOptions, ta
         say(f"Counted as wrong, since the model has no such class: {listed}.")
     if not losses:
         raise ValueError("There are no labelled rows to measure the model on.")
-    return Estimate.of(losses, None, "given for testing")
+    return Estimate.of(joined(losses), None, "given for testing")
 
 
 def run(given: EvaluateOptions) -> None:

@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 
-from nearfit.auto.estimators import AutoModel
+from nearfit.auto.model import AutoModel
 from nearfit.cli.console import say
 from nearfit.cli.options import ExplainOptions
 from nearfit.cli.paths import PAGE_ENDINGS, check_ending, check_paths
-from nearfit.cli.queries import chunks_for, model_input, origin_of
-from nearfit.inputs.unfamiliar import Unfamiliar
+from nearfit.cli.queries import chunks_for, origin_of
 from nearfit.reading.rows import Rows
 from nearfit.storage.archive import load
-from nearfit.tables.table import Table
 
 
 def _chosen_row(model: AutoModel, given: ExplainOptions) -> Rows:
@@ -31,9 +29,8 @@ def run(given: ExplainOptions) -> None:
     if not isinstance(model, AutoModel):
         raise ValueError(f"explain needs a model from `nearfit fit` on one machine, not a {type(model).__name__}.")
     row = _chosen_row(model, given)
-    explanation = model.explain(model_input(row))
-    if isinstance(row.X, Table):
-        say(*Unfamiliar(model._ensemble.treatments).add(row.X.to_polars()).notes())
+    explanation = model.explain(row.X)
+    say(*model.unfamiliar(row.X).notes())
     if given.report:
         from nearfit.report.page import Report
 

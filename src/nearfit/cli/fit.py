@@ -3,28 +3,29 @@
 import json
 from pathlib import Path
 
-from nearfit.auto.estimators import AutoClassifier, AutoModel, AutoRegressor
-from nearfit.auto.scores import Estimate
+from nearfit.auto.classifier import AutoClassifier
+from nearfit.auto.estimate import Estimate
+from nearfit.auto.model import AutoModel
+from nearfit.auto.regressor import AutoRegressor
 from nearfit.cli.console import say, worded
 from nearfit.cli.evaluate import measure
 from nearfit.cli.images import unreadable_images, without_failures
 from nearfit.cli.options import FitOptions
 from nearfit.cli.paths import MODEL_ENDINGS, PAGE_ENDINGS, check_ending, check_paths
 from nearfit.encoding.images import ImageEncoder
-from nearfit.inputs.frames import holds_images
+from nearfit.encoding.roles import holds_images
 from nearfit.linear.limits import require_factorable
 from nearfit.reading.arrays import ArrayFile, has_test_arrays, is_arrays
 from nearfit.reading.contents import LINE
 from nearfit.reading.datasets import Training, object_metric, training_rows
 from nearfit.reading.folders import is_images
-from nearfit.reading.origin import Origin
 from nearfit.reading.rows import Rows
 from nearfit.reading.source import STANDARD_STREAM
 from nearfit.report import summary
-from nearfit.report.findings import findings
 from nearfit.runtime.text import text_table
 from nearfit.storage.archive import save
 from nearfit.tables.labels import REGRESSION
+from nearfit.tables.origin import Origin
 from nearfit.tables.table import Table
 
 _MOST_FINDINGS = 5
@@ -58,7 +59,7 @@ def _check_options(given: FitOptions) -> None:
         raise ValueError(f"{given.test} holds no labels. Name them with --test-target labels.npy.")
     if given.window and given.metric != "dtw":
         raise ValueError("--window applies only with --metric dtw.")
-    _unfitted(given, None)._validate_params()
+    _unfitted(given, None).check_parameters()
 
 
 def _check_files(given: FitOptions) -> None:
@@ -83,18 +84,18 @@ def _fit_here(given: FitOptions) -> AutoModel:
     say(*skipped)
     model = _unfitted(given, rows.task).fit(rows.X, rows.y, rows.groups)
 
-    needed = {column.name for column in model._intake.columns}
+    needed = {column.name for column in model.columns_}
     has_lines = not (is_arrays(given.data) or is_images(given.data))
     model.origin_ = Origin(
         name=Path(given.data).name,
         target=target,
-        columns=[column for column in rows.columns if column.name in needed or model._intake.holds_objects],
+        columns=[column for column in rows.columns if column.name in needed or object_metric(given.metric)],
         missing=list(given.reading.missing),
         notes=[*map(worded, rows.notes), *skipped],
         lines=rows.written[LINE].to_numpy() if has_lines else None,
     )
     say(*summary.reading_notes(model))
-    say(*(f"Check: {finding}" for finding in findings(model)[:_MOST_FINDINGS]))
+    say(*(f"Check: {finding}" for finding in model.findings_[:_MOST_FINDINGS]))
     return model
 
 
@@ -106,7 +107,7 @@ def _print_json(model: AutoModel, estimate: Estimate, given: FitOptions) -> None
         "columns": model.treatments_,
     }
     if given.model == "linear":
-        facts["coefficients"] = model._ensemble.slopes
+        facts["coefficients"] = model.coefficients_
     print(json.dumps(facts))
 
 

@@ -29,7 +29,7 @@ def _frames(model: BaseEstimator, given: PredictOptions) -> Iterator[pl.DataFram
     for rows, failures in chunks_for(model, given.data, given.reading, keep=given.keep):
         readable, skipped = without_failures(rows, failures)
         say(*skipped)
-        predicted = prediction_frame(model, model_input(readable), given.level)
+        predicted = prediction_frame(model, model_input(model, readable), len(readable), given.level)
         if image_encoders(model):
             predicted = _with_failed_rows(predicted, failures, len(rows))
         kept = rows.written.drop(LINE)

@@ -1,23 +1,24 @@
 """New rows for a saved model, read as its training rows were."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sklearn.base import BaseEstimator
 
-from nearfit.auto.estimators import AutoModel
+from nearfit.auto.model import AutoModel
 from nearfit.cli.console import say, worded
 from nearfit.cli.images import unreadable_images
 from nearfit.encoding.images import ImageEncoder
-from nearfit.inputs.unfamiliar import Unfamiliar
+from nearfit.encoding.unfamiliar import Unfamiliar, UnfamiliarValuesWarning
 from nearfit.reading.datasets import Query, query_rows
 from nearfit.reading.options import ReadOptions
-from nearfit.reading.origin import Origin
 from nearfit.reading.rows import Rows
 from nearfit.runtime import progress
 from nearfit.runtime.arrays import UserData
 from nearfit.tables.columns import Column
 from nearfit.tables.notes import Note
+from nearfit.tables.origin import Origin
 from nearfit.tables.table import Table
 
 
@@ -27,7 +28,7 @@ def origin_of(model: BaseEstimator) -> Origin:
     if origin is not None:
         return origin
     if isinstance(model, AutoModel):
-        columns = model._intake.columns
+        columns = model.columns_
     else:
         columns = [Column(name, "number") for name in getattr(model, "feature_names_in_", [])]
     return Origin("", None, columns, [], [], None)
@@ -35,13 +36,15 @@ def origin_of(model: BaseEstimator) -> Origin:
 
 def image_encoders(model: BaseEstimator) -> dict[str, ImageEncoder]:
     """The encoder of each column of images."""
-    media = model._intake.media if isinstance(model, AutoModel) else {}
+    media = model.encoders_ if isinstance(model, AutoModel) else {}
     return {name: encoder for name, encoder in media.items() if isinstance(encoder, ImageEncoder)}
 
 
-def model_input(rows: Rows) -> UserData:
-    """The rows in a form that every model takes."""
-    return rows.X.to_polars() if isinstance(rows.X, Table) else rows.X
+def model_input(model: BaseEstimator, rows: Rows) -> UserData:
+    """The rows in a form that the model takes."""
+    if isinstance(rows.X, Table) and not isinstance(model, AutoModel):
+        return rows.X.to_polars()
+    return rows.X
 
 
 def chunks_for(
@@ -69,15 +72,17 @@ def chunks_for(
         task=task,
     )
     encoders = image_encoders(model)
-    unfamiliar = Unfamiliar(model._ensemble.treatments if isinstance(model, AutoModel) else [])
+    unfamiliar = Unfamiliar()
     # The last chunk of each input has all its notes.
     notes: dict[str, list[Note]] = {}
+    # Odd cells are counted over the whole input and mentioned once, so the model need not warn of each chunk's.
+    warnings.simplefilter("ignore", UnfamiliarValuesWarning)
     with progress.task("Predicting", None) as advance:
         for path, rows in query_rows(paths, options, query):
             yield rows, unreadable_images(rows, encoders)
             notes[path] = rows.notes
-            if isinstance(rows.X, Table):
-                unfamiliar.add(rows.X.to_polars())
+            if isinstance(model, AutoModel) and len(rows):
+                unfamiliar += model.unfamiliar(rows.X)
             advance(len(rows))
     for path, own in notes.items():
         prefix = f"{path}: " if len(notes) > 1 else ""

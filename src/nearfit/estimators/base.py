@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from functools import cached_property, wraps
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -13,9 +13,11 @@ from sklearn.utils.validation import validate_data
 
 from nearfit.estimators.dask_output import predict_on_dask
 from nearfit.estimators.targets import misaligned
-from nearfit.runtime.arrays import UserData
+from nearfit.runtime.arrays import Array, UserData
 from nearfit.runtime.shards import Shards, is_dask
+from nearfit.runtime.stored import MayBeAbsent
 from nearfit.runtime.threads import using_threads
+from nearfit.tables.origin import Origin
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -30,11 +32,6 @@ def stored_state(instance: object) -> dict[str, Any]:
     }
 
 
-def keep_arguments(estimator: object, arguments: dict[str, Any]) -> None:
-    """Store a constructor's `locals()` unchanged, as scikit-learn asks."""
-    vars(estimator).update({name: value for name, value in arguments.items() if value is not estimator})
-
-
 def _is_plain_matrix(X: UserData) -> bool:
     """Whether X is already as `validate_data` would leave it. That function costs more than a small query."""
     return type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size > 0 and X.dtype.kind in "biuf"
@@ -44,6 +41,10 @@ class Estimator(BaseEstimator):
     """The base of every estimator. `fit` sets `n_samples_fit_` last, which marks the estimator as fitted."""
 
     n_samples_fit_: int
+    n_features_in_: Annotated[int, MayBeAbsent]
+    feature_names_in_: Annotated[Array, MayBeAbsent]
+    origin_: Annotated[Origin, MayBeAbsent]  # from the command line
+    _sklearn_output_config: Annotated[dict[str, str], MayBeAbsent]  # from `set_output`
 
     def __getstate__(self) -> dict[str, Any]:
         return stored_state(self)

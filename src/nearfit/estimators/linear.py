@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import Interval
 
-from nearfit.estimators.base import fitting, keep_arguments
+from nearfit.estimators.base import fitting
 from nearfit.estimators.linear_base import SHARED_CONSTRAINTS, LinearRegressor, checked_alphas, require_numbers
 from nearfit.linear.design import Design
 from nearfit.linear.inference import CoefficientTable
@@ -90,7 +90,11 @@ class LinearRegression(LinearRegressor):
         n_jobs: int | None = None,
         positive: bool = False,
     ) -> None:
-        keep_arguments(self, locals())
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.positive = positive
 
     @fitting
     def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
@@ -301,7 +305,15 @@ class Ridge(LinearRegressor):
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+        self.n_jobs = n_jobs
 
     @fitting
     def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:

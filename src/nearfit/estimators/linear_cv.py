@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.class_weight import compute_class_weight
 
-from nearfit.estimators.base import fitting, keep_arguments, predicting
+from nearfit.estimators.base import fitting, predicting
 from nearfit.estimators.linear_base import LinearRegressor, require_numbers
 from nearfit.estimators.linear_scorers import Scorer, class_probabilities
 from nearfit.estimators.linear_tuned import TUNING_CONSTRAINTS, TunedRidge
@@ -113,7 +113,16 @@ class RidgeCV(TunedRidge, LinearRegressor):
         alpha_per_target: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.loss = loss
+        self.rule = rule
+        self.scoring = scoring
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+        self.n_jobs = n_jobs
 
     @fitting
     def fit(self, X: UserData, y: UserData, sample_weight: UserData = None, groups: UserData = None) -> Self:
@@ -267,7 +276,15 @@ class RidgeClassifierCV(Classifier, TunedRidge):
         store_cv_results: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.loss = loss
+        self.rule = rule
+        self.class_weight = class_weight
+        self.scoring = scoring
+        self.store_cv_results = store_cv_results
+        self.n_jobs = n_jobs
 
     @fitting
     def fit(self, X: UserData, y: UserData, sample_weight: UserData = None, groups: UserData = None) -> Self:

@@ -1,7 +1,7 @@
 """What the ridge estimators that choose their own alpha share."""
 
 import copy
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from sklearn.metrics import check_scoring, get_scorer_names
@@ -15,6 +15,7 @@ from nearfit.linear.heldout import HeldOutRidge
 from nearfit.linear.solve import Solution
 from nearfit.runtime.arrays import Array, Floats, Ints, UserData
 from nearfit.runtime.shards import is_dask
+from nearfit.runtime.stored import MayBeAbsent
 from nearfit.selection.curve import RULES, Selection
 from nearfit.selection.folds import Fold, make_folds
 from nearfit.selection.plot import plot_path
@@ -54,11 +55,11 @@ class TunedRidge(LinearModel):
 
     # The first four have an entry for each target if each has its own alpha, and there is then no `coef_path_`.
     alpha_: float | Floats
-    best_score_: float | Floats
+    best_score_: Annotated[float | Floats, MayBeAbsent]
     dof_: float | Floats
     selection_: Selection | list[Selection]
-    coef_path_: Floats
-    cv_results_: Floats  # only with `store_cv_results`
+    coef_path_: Annotated[Floats, MayBeAbsent]
+    cv_results_: Annotated[Floats, MayBeAbsent]  # only with `store_cv_results`
 
     def _folds(self, design: Design, y: UserData, groups: UserData, codes: Ints | None = None) -> list[Fold] | None:
         cv = "loo" if self.cv is None else self.cv

@@ -130,7 +130,7 @@ class LocalLinearRegressor(VotingRegressor):
             raise ValueError("A local linear model needs rows of numbers in memory, and a metric on them.")
         rows: Array = self._matrix(X, reset=reset, accept_sparse=False)
         # These metrics may accept gaps, but a fit cannot. The search checks for the others.
-        if metric.name == "nan_euclidean" or metric.is_callable:
+        if metric.definition.allows_nan or metric.is_callable:
             assert_all_finite(rows, input_name="X")
         return rows
 

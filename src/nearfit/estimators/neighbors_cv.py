@@ -1,5 +1,6 @@
 """Neighbour estimators that choose k, the kernel and the smoothing on held-out rows."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -201,6 +202,12 @@ class KNeighborsClassifierCV(TunedVoting, VotingClassifier):
         betas = [smoothing.beta for smoothing in tuned.smoothings]
         self.pseudo_count_ = pseudo_counts if self.outputs_2d_ else pseudo_counts[0]
         self.beta_ = betas if self.outputs_2d_ else betas[0]
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        amounts = [amount for smoothing in self._smoothings() for amount in smoothing if amount is not None]
+        if len(self._smoothings()) != self._y.shape[1] or not all(0 <= amount < math.inf for amount in amounts):
+            raise ValueError("its smoothing is not valid")
 
     def _smoothings(self) -> list[Smoothing]:
         return list(map(Smoothing, as_list(self.pseudo_count_), as_list(self.beta_)))

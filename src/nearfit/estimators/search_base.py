@@ -83,7 +83,7 @@ class SearchEstimator(Estimator):
         params = copy_values(metric.params)
         self._metric_parts = metric.name, metric.p, params
         self.effective_metric_ = self.metric if callable(self.metric) else metric.name
-        self.effective_metric_params_ = {"p": metric.p, **params} if metric.name == "minkowski" else dict(params)
+        self.effective_metric_params_ = {"p": metric.p, **params} if metric.definition.takes_p else dict(params)
         self._prepare()
         self.n_samples_fit_ = n_rows
 

@@ -117,6 +117,9 @@ class VotingEstimator(MultiOutputMixin, SearchEstimator):
         super()._check_state()
         if not (isinstance(self._k, int) and self._k > 0 and self._weighting.weights in KERNELS):
             raise ValueError("its k or its kernel is not valid")
+        for values in (self._y, self._sample_weight):
+            if values is not None and not np.isfinite(values).all():
+                raise ValueError("a target or a weight is not finite")
 
     @cached_property
     def _finder(self) -> NeighbourFinder:

@@ -11,7 +11,6 @@ from nearfit.reading.folders import image_rows, is_images, with_full_paths
 from nearfit.reading.formats import libsvm
 from nearfit.reading.objects import object_columns, parse_objects
 from nearfit.reading.options import ReadOptions
-from nearfit.reading.origin import Origin
 from nearfit.reading.rows import Rows, numbered
 from nearfit.reading.source import STANDARD_STREAM
 from nearfit.reading.tables import FileTable, load_table, table_chunks
@@ -20,6 +19,7 @@ from nearfit.runtime.arrays import Array, Sparse, spans
 from nearfit.runtime.text import abridged
 from nearfit.search.metrics import Metric
 from nearfit.tables.notes import Note, ReadError
+from nearfit.tables.origin import Origin
 from nearfit.tables.spelling import category_key
 from nearfit.tables.table import Text
 

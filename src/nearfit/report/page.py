@@ -9,75 +9,98 @@ import jinja2
 import markupsafe
 import numpy as np
 import polars as pl
+from sklearn.utils.validation import check_is_fitted
 
-from nearfit.auto.estimators import AutoModel
 from nearfit.auto.explain import Explanation, shown_columns
+from nearfit.auto.model import AutoModel
 from nearfit.report import figures, summary
-from nearfit.report.findings import findings
+from nearfit.runtime.arrays import Array
 from nearfit.runtime.files import atomic_write
 from nearfit.runtime.text import cell_text
 
-_MISTAKES, _NEIGHBORS = 5, 3
-_MOST_LISTED = 200
+_MISTAKES, _NEIGHBOURS_OF_A_MISTAKE = 5, 3
+_MOST_TREATMENTS, _MOST_WEIGHTS, _MOST_COEFFICIENTS, _MOST_FINDINGS, _MOST_VOTERS = 200, 25, 16, 10, 20
+_LONGEST_PATH, _LONGEST_TEXT = 40, 240
+# With more classes than this the confusion matrix is hard to read, so the commonest confusions are listed.
+_MOST_READABLE_CLASSES, _CONFUSIONS = 5, 8
+
+# One cell of a table on the page: its text, and perhaps an image.
+Cell = dict[str, Any]
 
 
-def _cells(model: AutoModel, frame: pl.DataFrame, row: int, columns: list[str]) -> list[dict[str, Any]]:
-    values = [(model._intake.roles.get(name), frame[name][row] if name in frame else None) for name in columns]
-    return [
-        {
-            "text": cell_text(value, 40 if role == "image" else 240),
-            "image": figures.thumbnail(str(value)) if role == "image" else None,
-            "long": role == "text",
-        }
-        for role, value in values
-    ]
+def _cells(model: AutoModel, frame: pl.DataFrame, row: int, columns: list[str]) -> list[Cell]:
+    cells: list[Cell] = []
+    for name in columns:
+        role = model.roles_.get(name)
+        value = frame[name][row] if name in frame else None
+        if role == "image":
+            cells.append({"text": cell_text(value, _LONGEST_PATH), "image": figures.thumbnail(str(value))})
+        else:
+            cells.append({"text": cell_text(value, _LONGEST_TEXT), "long": role == "text"})
+    return cells
 
 
-def _mistakes(model: AutoModel) -> list[dict[str, Any]]:
-    """The worst held-out predictions, each above its nearest other rows."""
-    record, view, frame = model._record, model._ensemble.main_view, model._frame
-    columns, tables = shown_columns(frame, model.column_weights_), []
-    wrong = np.flatnonzero(record.predictions != model._y[record.rows])
-    for place in wrong[np.argsort(-record.losses[wrong], kind="stable")[:_MISTAKES]]:
-        row, near = int(record.rows[place]), []
-        if view is not None:
-            vote = model._ensemble.votes[view].model
-            near = vote.kneighbors(vote._X[row : row + 1], _NEIGHBORS + 1, return_distance=False)[0].tolist()
-        rows = [row, *[other for other in near if other != row][:_NEIGHBORS]]
-        predicted = cell_text(model._labels(record.predictions[[place]]).tolist()[0])
-        sure = f" with probability {record.confidences[place]:.0%}" if model._ensemble.n_classes else ""
-        body = [
-            [{"text": _place(model, own)}, {"text": cell_text(label)}, *_cells(model, frame, own, columns)]
-            for own, label in zip(rows, model._labels(model._y[rows]).tolist(), strict=True)
-        ]
-        tables.append({"caption": f"Predicted {predicted}{sure}", "head": ["", "target", *columns], "body": body})
-    return tables
+def _labels(model: AutoModel, values: Array) -> list[object]:
+    """Class codes as their labels, and numbers as they are."""
+    labels: list[object] = (model.classes_[values] if hasattr(model, "classes_") else values).tolist()
+    return labels
 
 
 def _place(model: AutoModel, row: int) -> str:
-    lines = getattr(getattr(model, "origin_", None), "lines", None)
+    """Where a training row can be found: its line in the file, if there was one."""
+    lines = model.origin_.lines if hasattr(model, "origin_") else None
     return f"row {row}" if lines is None else f"line {lines[row]}"
 
 
-def _quality(model: AutoModel) -> dict[str, Any]:
-    record, truth = model._record, model._y[model._record.rows]
-    if not model._ensemble.n_classes:
-        plots = {"Truth against prediction": (truth, False), "Residuals": (truth - record.predictions, True)}
-        draw = partial(figures.against_predictions, predicted=record.predictions)
-        return {
-            "charts": {
-                title: figures.chart(partial(draw, values=values, residuals=flag))
-                for title, (values, flag) in plots.items()
-            }
-        }
-    classes, wrong = model._labels(np.arange(model._ensemble.n_classes)), truth != record.predictions
+def _mistake(model: AutoModel, place: int) -> dict[str, Any]:
+    """One held-out prediction, above its nearest other rows."""
+    held_out = model.held_out_
+    row = int(held_out.rows[place])
+    rows = np.array([row, *model.rows_near(row, _NEIGHBOURS_OF_A_MISTAKE)])
+    frame = model.training_rows_.take(rows).to_polars()
+    columns = shown_columns(frame.columns, model.column_weights_)
+    labels = _labels(model, model.training_targets_[rows])
+    body = [
+        [{"text": _place(model, own)}, {"text": cell_text(labels[line])}, *_cells(model, frame, line, columns)]
+        for line, own in enumerate(rows.tolist())
+    ]
+    caption = f"Predicted {cell_text(_labels(model, held_out.answers[[place]])[0])}"
+    if hasattr(model, "classes_"):
+        caption += f" with probability {held_out.confidences[place]:.0%}"
+    return {"caption": caption, "head": ["", "target", *columns], "body": body}
+
+
+def _worst_mistakes(model: AutoModel) -> list[dict[str, Any]]:
+    held_out = model.held_out_
+    wrong = np.flatnonzero(held_out.answers != model.training_targets_[held_out.rows])
+    worst = wrong[np.argsort(-held_out.losses[wrong], kind="stable")[:_MISTAKES]]
+    return [_mistake(model, place) for place in worst.tolist()]
+
+
+def _quality_of_numbers(model: AutoModel) -> dict[str, Any]:
+    predicted = model.held_out_.answers
+    truth = model.training_targets_[model.held_out_.rows]
+    draw = partial(figures.against_predictions, predicted=predicted)
     charts = {
-        "Confusion matrix": figures.chart(lambda ax: figures.confusion(ax, truth, record.predictions, classes)),
+        "Truth against prediction": figures.chart(partial(draw, values=truth, residuals=False)),
+        "Residuals": figures.chart(partial(draw, values=truth - predicted, residuals=True)),
+    }
+    return {"charts": charts}
+
+
+def _quality_of_classes(model: AutoModel) -> dict[str, Any]:
+    held_out, classes = model.held_out_, model.classes_
+    truth = model.training_targets_[held_out.rows]
+    is_wrong = truth != held_out.answers
+    charts = {
+        "Confusion matrix": figures.chart(lambda ax: figures.confusion(ax, truth, held_out.answers, classes)),
         "Reliability: points on the line mean honest probabilities": figures.chart(
-            lambda ax: figures.reliability(ax, record.confidences, ~wrong)
+            lambda ax: figures.reliability(ax, held_out.confidences, ~is_wrong)
         ),
     }
-    pairs = Counter(zip(truth[wrong], record.predictions[wrong], strict=True)).most_common(8 * (len(classes) > 5))
+    if len(classes) <= _MOST_READABLE_CLASSES:
+        return {"charts": charts}
+    pairs = Counter(zip(truth[is_wrong], held_out.answers[is_wrong], strict=True)).most_common(_CONFUSIONS)
     return {"charts": charts, "confused": [[classes[true], classes[given], count] for (true, given), count in pairs]}
 
 
@@ -87,64 +110,83 @@ def _render(template: str, **facts: Any) -> str:
     return environment.get_template(template).render(**facts)
 
 
-class Report:
-    """A page that opens offline: `Report(model).save("report.html")`, or the last line of a notebook cell.
+def _model_page(model: AutoModel) -> str:
+    origin = getattr(model, "origin_", None)
+    subject = " in ".join(filter(None, [origin.target, origin.name])) if origin else ""
+    return _render(
+        "model.html",
+        title=f"Predicting {subject}" if subject else "Model report",
+        headline=summary.headline(model.estimate_),
+        estimate=model.estimate_,
+        choices=summary.choices(model),
+        curves={title: figures.chart(selection.plot) for title, selection in model.selections_.items()},
+        quality=_quality_of_classes(model) if hasattr(model, "classes_") else _quality_of_numbers(model),
+        weights=dict(list(model.column_weights_.items())[:_MOST_WEIGHTS]),
+        coefficients=summary.coefficient_rows(model, _MOST_COEFFICIENTS),
+        mistakes=_worst_mistakes(model),
+        notes=origin.notes if origin else [],
+        treatments=list(model.treatments_.items())[:_MOST_TREATMENTS],
+        n_columns=len(model.treatments_),
+        findings=model.findings_[:_MOST_FINDINGS],
+    )
 
-    It shows some of the training rows, so sharing it shares them. Given an `explanation`, it shows just that.
+
+def _explanation_page(model: AutoModel, explanation: Explanation) -> str:
+    columns = shown_columns(explanation.rows.columns, explanation.column_weights)
+    body = [[{"text": "query"}, {}, {}, *_cells(model, explanation.query, 0, columns)]]
+    for line, voter in enumerate(explanation.neighbors.head(_MOST_VOTERS).iter_rows(named=True)):
+        facts = [_place(model, voter["row"]), f"{voter['weight']:.1%}", cell_text(voter["target"])]
+        body.append([*({"text": text} for text in facts), *_cells(model, explanation.rows, line, columns)])
+    return _render(
+        "explanation.html",
+        title=f"Prediction: {cell_text(explanation.prediction)}",
+        table={"caption": "The rows that voted", "head": ["", "weight", "target", *columns], "body": body},
+        explanation=explanation,
+    )
+
+
+class Report:
+    """One self-contained page about a fitted auto model. It opens offline, and displays itself in a notebook.
+
+    It shows some of the training rows, so sharing it shares them.
+
+    Parameters
+    ----------
+    model : AutoClassifier or AutoRegressor
+        A fitted model.
+    explanation : Explanation, default=None
+        From `model.explain`. If it is given, the page shows just that prediction.
+
+    Attributes
+    ----------
+    html : str
+        The page.
+
+    Examples
+    --------
+    >>> import nearfit
+    >>> model = nearfit.AutoRegressor(model="linear").fit({"x": [3, 1, 4, 1, 5, 9]}, [6, 2, 9, 3, 9, 18])
+    >>> nearfit.Report(model).save("report.html")
     """
 
     def __init__(self, model: AutoModel, explanation: Explanation | None = None) -> None:
         if not isinstance(model, AutoModel):
             raise ValueError("A report needs a fitted AutoClassifier or AutoRegressor.")
-        model._require_fitted()
-        self.html = self._of_model(model) if explanation is None else self._of_explanation(model, explanation)
-
-    @staticmethod
-    def _of_model(model: AutoModel) -> str:
-        ensemble, origin, curves = model._ensemble, getattr(model, "origin_", None), {}
-        if ensemble.main_view is not None:
-            curves["Number of neighbours, k"] = figures.chart(ensemble.votes[ensemble.main_view].selection.plot)
-        if ensemble.linear:
-            curves["Ridge penalty, alpha"] = figures.chart(ensemble.linear.selection.plot)
-        subject = " in ".join(filter(None, [origin.target, origin.name])) if origin else ""
-        return _render(
-            "model.html",
-            title=f"Predicting {subject}" if subject else "Model report",
-            headline=summary.headline(model.estimate_),
-            estimate=model.estimate_,
-            choices=summary.choices(model),
-            curves=curves,
-            quality=_quality(model),
-            weights=dict(list(model.column_weights_.items())[:25]),
-            coefficients=summary.coefficient_rows(model, 16),
-            mistakes=_mistakes(model),
-            notes=origin.notes if origin else [],
-            treatments=list(model.treatments_.items())[:_MOST_LISTED],
-            n_columns=len(model.treatments_),
-            findings=findings(model)[:10],
-        )
-
-    @staticmethod
-    def _of_explanation(model: AutoModel, explanation: Explanation) -> str:
-        columns = shown_columns(explanation.rows, explanation.column_weights)
-        body = [[{"text": "query"}, {}, {}, *_cells(model, explanation.query, 0, columns)]]
-        for place, own in enumerate(explanation.neighbors.head(20).iter_rows(named=True)):
-            facts = [_place(model, own["row"]), f"{own['weight']:.1%}", cell_text(own["target"])]
-            body.append([*({"text": text} for text in facts), *_cells(model, explanation.rows, place, columns)])
-        table = {"caption": "The rows that voted", "head": ["", "weight", "target", *columns], "body": body}
-        return _render(
-            "explanation.html",
-            title=f"Prediction: {cell_text(explanation.prediction)}",
-            table=table,
-            explanation=explanation,
-        )
+        check_is_fitted(model)
+        self.html = _model_page(model) if explanation is None else _explanation_page(model, explanation)
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Write the page.
+
+        Parameters
+        ----------
+        path : str or path-like
+            An earlier file here stays whole until the new one is.
+        """
         with atomic_write(path) as file:
             file.write(self.html.encode(errors="replace"))
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles out of the notebook.
-        return (
-            f'<iframe sandbox srcdoc="{markupsafe.escape(self.html)}" style="width:100%;height:48em;border:0"></iframe>'
-        )
+        page = markupsafe.escape(self.html)
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:48em;border:0"></iframe>'

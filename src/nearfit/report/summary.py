@@ -1,103 +1,110 @@
 """A fitted model's facts in words and tables, for the terminal and the page alike."""
 
+import math
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
-from nearfit.auto.ensemble import TABLE
-from nearfit.auto.estimators import AutoModel
-from nearfit.auto.explain import shares_of_blend
-from nearfit.auto.scores import Estimate
+from nearfit.auto.estimate import Estimate
+from nearfit.auto.model import AutoModel
 from nearfit.encoding.checkpoint import RECOMMENDED
 from nearfit.runtime.text import abridged
+from nearfit.tables.labels import CLASSIFICATION, REGRESSION
+
+_MOST_CLASSES_SHOWN = 6
 
 
-def task_of(model: Any) -> str:
-    return "classification" if hasattr(model, "classes_") else "regression"
+def task_of(model: object) -> str:
+    """Whether a fitted model is for classification or regression."""
+    return CLASSIFICATION if hasattr(model, "classes_") else REGRESSION
 
 
 def headline(estimate: Estimate) -> str:
+    """What to expect, beside the baseline, in two sentences."""
     ours, baseline = estimate.scores[estimate.model], estimate.scores["baseline"]
     if estimate.loss == "error":
         return (
             f"Expect {ours['error'].text('error')} of new rows to be classified wrongly. "
             f"Always guessing the most common class gets {baseline['error'].mean:.1%} wrong."
         )
+    baseline_rmse, _ = baseline["rmse"].text("rmse").split(" ± ")
     return (
         f"Expect predictions for new rows to be off by {ours['rmse'].text('rmse')} (root mean square). "
-        f"Always guessing the mean is off by {baseline['rmse'].text('rmse').split(' ±')[0]}."
+        f"Always guessing the mean is off by {baseline_rmse}."
     )
 
 
 def choices(model: AutoModel) -> list[list[str]]:
     """What was chosen, as (subject, choice) rows."""
-    ensemble, rows = model._ensemble, []
-    classes = f", {ensemble.n_classes:,} classes" if ensemble.n_classes else ""
-    rows.append(["task", f"{task_of(model)}, {model.n_samples_fit_:,} rows{classes}"])
-    if ensemble.main_view is not None:
-        vote = ensemble.votes[ensemble.main_view]
-        picks = f"best {vote.selection.best}, one-SE {vote.selection.one_se}"
-        settings = "".join(f", {name} {value}" for name, value in (vote.model.metric_params or {}).items())
-        learned = ", learned column weights" if ensemble.main_view == TABLE and ensemble.feature_weights else ""
-        rows.append(["k", f"{vote.model.n_neighbors} ({picks}), {vote.model.weights} weights"])
-        rows.append(["distance", f"{vote.model.metric}{settings}{learned}"])
-    if ensemble.linear:
-        selection = ensemble.linear.selection
-        rows.append(
-            ["alpha", f"{ensemble.linear.alpha:.4g} (best {selection.best:.4g}, one-SE {selection.one_se:.4g})"]
-        )
-    if len(shares := shares_of_blend(ensemble)) > 1:
-        rows.append(["blend", ", ".join(f"{name} {share:.0%}" for name, share in shares.items())])
+    task = f"{task_of(model)}, {model.n_samples_fit_:,} rows"
+    if hasattr(model, "classes_"):
+        task += f", {len(model.classes_):,} classes"
+    rows = [["task", task], *([subject, words] for subject, words in model.choices_.items())]
+    if len(model.blend_) > 1:
+        rows.append(["blend", ", ".join(f"{name} {share:.0%}" for name, share in model.blend_.items())])
     return rows
 
 
-def coefficient_rows(model: AutoModel, most: int, most_classes: int = 6) -> list[list[Any]]:
+def _leading_terms(terms: list[str], most: int) -> list[str]:
+    """The terms that fit, in their own order. The rare levels of a category give way first."""
+    n_seen: Counter[str] = Counter()
+    ranks = {}
+    for term in terms:
+        column = term.split(" = ")[0]
+        n_seen[column] += 1
+        ranks[term] = n_seen[column]
+    leading = set(sorted(terms, key=ranks.__getitem__)[:most])
+    return [term for term in terms if term in leading]
+
+
+def coefficient_rows(model: AutoModel, most: int) -> list[list[str]]:
     """The straight linear model's coefficients, in each column's own units, with a heading row."""
-    slopes, classes = model._ensemble.slopes, getattr(model, "classes_", None)
-    if not slopes:
+    coefficients = model.coefficients_
+    if not coefficients:
         return []
-    titles = (
-        ["coefficient"]
-        if classes is None
-        else [f"score for {label}" for label in classes[len(classes) == 2 :][:most_classes]]
-    )
-    rows = [[term, *(f"{value:.6g}" for value in np.asarray(values)[: len(titles)])] for term, values in slopes.items()]
-    # When they do not all fit, the rare levels of a category give way first.
-    seen, ranks = Counter[str](), []
-    for term, *_ in rows:
-        seen[term.split(" = ")[0]] += 1
-        ranks.append(seen[term.split(" = ")[0]])
-    shown = [rows[place] for place in sorted(np.argsort(ranks, kind="stable")[:most])]
-    more = [[f"… and {len(rows) - most:,} more", *[""] * len(titles)]] * (len(rows) > most)
-    return [["term", *titles], *shown, *more]
+    titles = ["coefficient"]
+    if hasattr(model, "classes_"):
+        # Two classes have one score, which is the second's.
+        scored = model.classes_[1:] if len(model.classes_) == 2 else model.classes_[:_MOST_CLASSES_SHOWN]
+        titles = [f"score for {label}" for label in scored]
+    rows = [["term", *titles]]
+    for term in _leading_terms(list(coefficients), most):
+        rows.append([term, *(f"{value:.6g}" for value in coefficients[term][: len(titles)])])
+    if len(coefficients) > most:
+        rows.append([f"… and {len(coefficients) - most:,} more", *[""] * len(titles)])
+    return rows
 
 
 def reading_notes(model: AutoModel) -> list[str]:
     """Which columns were dropped, and which encoder read text or images."""
-    words = model.treatments_.items()
-    dropped = [f"{name} ({how.removeprefix('dropped: ')})" for name, how in words if how.startswith("dropped")]
+    treatments = model.treatments_.items()
+    dropped = [f"{name} ({how.removeprefix('dropped: ')})" for name, how in treatments if how.startswith("dropped")]
     notes = [f"Dropped {abridged(dropped)}."] if dropped else []
-    for name, encoder in model._intake.media.items():
-        better = f" For better features, install the 'embed' extra and use --encoder {RECOMMENDED[encoder.kind]}."
-        notes.append(f"Encoded {name!r} by {encoder.description}." + better * (encoder.encoder is None))
+    for name, encoder in model.encoders_.items():
+        note = f"Encoded {name!r} by {encoder.description}."
+        if encoder.encoder is None:
+            note += f" For better features, install the 'embed' extra and use --encoder {RECOMMENDED[encoder.kind]}."
+        notes.append(note)
     return notes
 
 
-def as_json(estimate: Estimate) -> dict[str, Any]:
-    def number(value: float) -> float | None:
-        return value if np.isfinite(value) else None
+def _json_number(value: float) -> float | None:
+    return value if math.isfinite(value) else None
 
+
+def as_json(estimate: Estimate) -> dict[str, Any]:
+    """An estimate with the keys that `--json` documents."""
     models = {
-        name: {loss: {"estimate": number(score.mean), "se": number(score.se)} for loss, score in own.items()}
-        for name, own in estimate.scores.items()
+        name: {loss: {"estimate": _json_number(mean), "se": _json_number(se)} for loss, (mean, se) in scores.items()}
+        for name, scores in estimate.scores.items()
     }
-    task = "classification" if estimate.loss == "error" else "regression"
-    main = {
-        "task": task,
+    return {
+        "task": CLASSIFICATION if estimate.loss == "error" else REGRESSION,
         "loss": estimate.loss,
         "estimate": estimate.mean,
-        "se": number(estimate.se),
+        "se": _json_number(estimate.se),
         "baseline": estimate.baseline,
+        "model": estimate.model,
+        "method": estimate.method,
+        "n_scored": estimate.n_rows,
+        "models": models,
     }
-    return main | {"model": estimate.model, "method": estimate.method, "n_scored": estimate.n_rows, "models": models}

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import zipfile
-from functools import cache
+from functools import cache, partial
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,72 +15,115 @@ from nearfit.estimators.base import Estimator
 from nearfit.reading.limits import require_unpackable
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.files import atomic_write
-from nearfit.storage.codec import Decoder, Encoder
+from nearfit.runtime.stored import require
+from nearfit.storage.builder import Builder
+from nearfit.storage.fields import is_stored
+from nearfit.storage.format_1.convert import read_format_1
+from nearfit.storage.values import Parser, Record, Writer
 
 FORMAT = 2
 _MANIFEST, _CHECKSUM = "model.json", "model.sha256"
-
-
-def save(model: Any, path: str | PathLike[str]) -> None:
-    """Write a fitted model. An earlier file at `path` stays whole until the new one is.
-
-    A neighbour model *is* its training rows, so sharing the file shares them.
-    """
-    if not isinstance(model, Estimator):
-        raise ValueError(f"Only nearfit's own estimators can be saved, not a {type(model).__name__}.")
-    model._require_fitted()
-    arrays: dict[int, tuple[str, Array]] = {}
-    encoded = Encoder(lambda array: arrays.setdefault(id(array), (f"arrays/{len(arrays)}.npy", array))[0])(model)
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.values():
-            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-        checks = {member.filename: member.CRC for member in archive.infolist()}
-        manifest = json.dumps({"format": FORMAT, "arrays": checks, "model": encoded}, allow_nan=False).encode()
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest, zipfile.ZIP_DEFLATED, 1)
-        archive.writestr(zipfile.ZipInfo(_CHECKSUM), hashlib.sha256(manifest).hexdigest())
 
 
 class _NewerFormat(ValueError):
     pass
 
 
-def _read(archive: zipfile.ZipFile) -> Any:
+def save(model: Estimator, path: str | PathLike[str]) -> None:
+    """Write a fitted model to a file that holds no code.
+
+    A neighbour model or an auto model *is* its training rows, so sharing the file shares them.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted estimator or encoder of nearfit's.
+    path : str or path-like
+        An earlier file here stays whole until the new one is.
+
+    Raises
+    ------
+    ValueError
+        If the model is not nearfit's, or holds a Python function.
+
+    Examples
+    --------
+    >>> import nearfit
+    >>> nearfit.save(nearfit.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]), "line.nearfit")
+    """
+    if not (isinstance(model, Estimator) and is_stored(type(model))):
+        raise ValueError(f"Only nearfit's own estimators can be saved, not a {type(model).__name__}.")
+    model._require_fitted()
+    writer = Writer()
+    described = writer.write(model)
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in writer.arrays.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+        checksums = {member.filename: member.CRC for member in archive.infolist()}
+        manifest = json.dumps({"format": FORMAT, "arrays": checksums, "model": described}, allow_nan=False).encode()
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest, zipfile.ZIP_DEFLATED, 1)
+        archive.writestr(zipfile.ZipInfo(_CHECKSUM), hashlib.sha256(manifest).hexdigest())
+
+
+def _read_array(archive: zipfile.ZipFile, checksums: dict[str, int], name: str) -> Array:
+    require(archive.getinfo(name).CRC == checksums[name], f"{name} has been changed")
+    with archive.open(name) as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        # Reading to the end is also what checks the CRC.
+        require(not member.read(1), f"{name} is longer than its header says")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _read_model(archive: zipfile.ZipFile) -> object:
     text = archive.read(_MANIFEST)
     manifest = json.loads(text)
     if manifest["format"] > FORMAT:
         raise _NewerFormat(f"has format {manifest['format']}, but this nearfit reads up to {FORMAT}. Upgrade nearfit.")
-    if hashlib.sha256(text).hexdigest().encode() != archive.read(_CHECKSUM):
-        raise ValueError("its checksum does not match")
+    require(hashlib.sha256(text).hexdigest().encode() == archive.read(_CHECKSUM), "its checksum does not match")
 
-    @cache
-    def fetch(name: str) -> Array:
-        if archive.getinfo(name).CRC != manifest["arrays"][name]:
-            raise ValueError(f"{name} has been changed")
-        with archive.open(name) as member:
-            array = np.lib.format.read_array(member, allow_pickle=False)
-            if member.read(1):  # Reading to the end is also what checks the CRC.
-                raise ValueError(f"{name} is longer than its header says")
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
-
-    decode = Decoder(fetch)
-    model = decode(manifest["model"])
-    if not isinstance(model, Estimator):
-        raise ValueError("it holds no model")
+    fetch = cache(partial(_read_array, archive, manifest["arrays"]))
+    if manifest["format"] == 1:
+        record = read_format_1(manifest["model"], fetch)
+    else:
+        record = Parser(fetch).parse(manifest["model"])
+    package = import_module("nearfit")
+    require(isinstance(record, Record) and record.kind in package.__all__, "it holds no model")
+    getattr(package, record.kind)  # Importing a class also imports all that it can hold.
+    model = Builder().build(record, Estimator, {})
     model._require_fitted()
-    for part in decode.models:
-        if isinstance(part, Estimator):
-            part._check_state()
     return model
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """Open a saved model. This runs no code from the file, and raises ValueError if it is damaged."""
+    """Open a model that this or any earlier release saved. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+
+    Returns
+    -------
+    estimator
+        The fitted model, which predicts as it did when it was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or is from a later release.
+
+    Examples
+    --------
+    >>> import nearfit
+    >>> nearfit.save(nearfit.LinearRegression().fit([[0], [1], [2]], [1, 3, 5]), "line.nearfit")
+    >>> nearfit.load("line.nearfit").predict([[3]])
+    array([7.])
+    """
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 require_unpackable(sum(member.file_size for member in archive.infolist()), Path(path).stat().st_size)
-                return _read(archive)
+                return _read_model(archive)
         except _NewerFormat as error:
             raise ValueError(f"{path} {error}") from None
         except Exception as error:

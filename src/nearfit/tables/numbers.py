@@ -38,7 +38,8 @@ _WIDE_DIGIT = re.compile(r"[０-９]")
 _CURRENCY_OR_PERCENT = re.compile(r"\s*[$€£¥₹]\s*|\s*%$|^(USD|EUR|GBP|CHF)\s*|\s*(USD|EUR|GBP|CHF)$")
 _TRAILING_MINUS = re.compile(r"[0-9.,]+-")
 _GROUPING_SPACE = re.compile(r"[\s'’]")
-_WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]*\s*((?:[^\W\d_]|°)(?:[^\W\d_]|[°/²³]){0,9})")
+# The number must end in a digit, or a file named 7.png would be seven of something.
+_WITH_UNIT = re.compile(r"[-+]?(?:[0-9][0-9.,]*)?[0-9]\s*((?:[^\W\d_]|°)(?:[^\W\d_]|[°/²³]){0,9})")
 
 
 def _bare(cell: str) -> str:

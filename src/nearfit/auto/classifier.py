@@ -1,0 +1,157 @@
+"""`AutoClassifier`."""
+
+import warnings
+
+from nearfit.auto.model import AutoModel
+from nearfit.auto.target import Classes
+from nearfit.estimators.scoring import Classifier
+from nearfit.estimators.targets import encode_labels, label_targets
+from nearfit.runtime.arrays import Array, Floats, Ints, UserData
+from nearfit.runtime.stored import require
+from nearfit.tables.labels import match_classes, one_spelling
+from nearfit.tables.table import Text
+
+# A linear model holds one number for each row and class.
+_MOST_REGRESSANDS = 1 << 31
+
+
+def _warn_of_twins(classes: Array) -> None:
+    """Point out labels that differ only in case or spacing."""
+    names = [label for label in classes.tolist() if isinstance(label, str) and label.strip()]
+    usual_spellings = one_spelling(Text.from_cells(names)).to_list()
+    for name, usual in zip(names, usual_spellings, strict=True):
+        if name != usual and usual in names:
+            message = f"The labels {name!r} and {usual!r} are kept as two classes. If they are one, spell them alike."
+            warnings.warn(message, stacklevel=5)
+            return
+
+
+class AutoClassifier(Classifier, AutoModel):
+    """A calibrated blend of neighbours and ridge that classifies raw tables, vectors, text and images.
+
+    It encodes each column, tunes itself, and estimates its own error on new rows.
+
+    Parameters
+    ----------
+    model : {"auto", "knn", "linear"}, default="auto"
+        "auto" blends neighbours, under learned column weights, with ridge. "knn" and "linear" fit just the one, on
+        standardised columns.
+    cv : int, "loo", splitter or list of index pairs, default=None
+        How rows are held out. None chooses settings by leave-one-out, or by 5 folds if there are groups. A splitter
+        or index pairs give the folds of the estimate, and those that are left within each choose the settings.
+    rule : {"best", "one_se"}, default="best"
+        Whether k and alpha are the best on held-out rows, or the simplest within one standard error of the best.
+    metric : str, default=None
+        A distance for rows that are vectors, strings, series or graphs, such as "cosine", "levenshtein", "dtw" or
+        "wl". The rows are then used as they are.
+    metric_params : dict, default=None
+        The metric's parameters, such as ``{"window": [0, 0.1]}`` to choose among windows for "dtw".
+    n_neighbors : int or list of int, default=None
+        Candidates for k, in place of twelve from 1 to 100.
+    weights : str or list of str, default=None
+        Candidates for the vote's kernel, such as "uniform", "distance" or "tricube".
+    bandwidth : float, default=None
+        The kernel's width. None adapts it to each query.
+    encoder : str, default=None
+        For columns of text or image paths: "pretrained", a hub name or a local folder. None needs no download.
+    random_state : int, RandomState or None, default=0
+        The seed of the folds and samples.
+    n_jobs : int, default=None
+        The number of threads. None uses the cores that the process is allowed. It never changes the model.
+
+    Attributes
+    ----------
+    estimate_ : Estimate
+        The losses of the members, the blend and the baseline on rows that took no part in any choice. Its `mean`,
+        `se` and `baseline` give the headline loss, which is the error rate.
+    classes_ : ndarray of shape (n_classes,)
+        The labels, in sorted order.
+    findings_ : list of str
+        Signs that the estimate looks better than new rows will.
+    treatments_ : dict of str to str
+        What became of each column.
+    column_weights_ : dict of str to float
+        Each column's share of the distance between rows.
+    blend_ : dict of str to float
+        Each member's share of the blend.
+    choices_ : dict of str to str
+        The members' settings, in words. `selections_` has the tuning curves behind them.
+    n_neighbors_ : int or None
+        The vote's k.
+    alpha_ : float or None
+        The linear member's penalty. `coefficients_` has its terms, per unit of each column.
+    held_out_ : HeldOut
+        The predictions behind the estimate.
+    n_features_in_ : int
+        The number of columns seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they had any. Later rows are matched to them by name, in any order.
+    n_samples_fit_ : int
+        The number of training rows.
+
+    Examples
+    --------
+    >>> from nearfit import AutoClassifier
+    >>> X = {"weight": [2.1, 2.9, 7.4, 8.2] * 10, "colour": ["red", "green"] * 20}
+    >>> y = ["light", "light", "heavy", "heavy"] * 10
+    >>> model = AutoClassifier().fit(X, y)
+    >>> model.predict({"weight": 7.9, "colour": "red"}).tolist()
+    ['heavy']
+    >>> model.estimate_.mean < model.estimate_.baseline
+    True
+    """
+
+    @property
+    def classes_(self) -> Array:
+        """The labels, in sorted order."""
+        self._require_fitted()
+        target = self._blend.target
+        assert isinstance(target, Classes)
+        return target.classes
+
+    def _learn_target(self, y: UserData, n_rows: int) -> tuple[Classes, Ints]:
+        classes, codes = encode_labels(label_targets(self, y, n_rows, many_outputs=False))
+        if len(classes) < 2:
+            raise ValueError(f"Every row has the one class {classes.tolist()[0]!r}, so there is nothing to learn.")
+        if self.model != "knn" and n_rows * len(classes) > _MOST_REGRESSANDS:
+            raise ValueError(
+                f"{len(classes):,} classes on {n_rows:,} rows are too many for a linear model. Use model 'knn'."
+            )
+        _warn_of_twins(classes)
+        return Classes.of(classes, codes), codes
+
+    def _known_targets(self, y: UserData, n_rows: int) -> Ints:
+        return match_classes(label_targets(self, y, n_rows, many_outputs=False), self.classes_)
+
+    def _check_state(self) -> None:
+        require(isinstance(self._blend.target, Classes), "it has no classes")
+        super()._check_state()
+
+    def predict_proba(self, X: UserData) -> Floats:
+        """Give the probability of each class.
+
+        Parameters
+        ----------
+        X : rows in any form that `fit` takes, or a dict of one row
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            In the order of `classes_`.
+        """
+        return self._outputs(self._read(X))
+
+    def predict(self, X: UserData) -> Array:
+        """Give the likeliest class.
+
+        Parameters
+        ----------
+        X : rows in any form that `fit` takes, or a dict of one row
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        codes = self._outputs(self._read(X)).argmax(axis=1)
+        labels: Array = self.classes_[codes]
+        return labels

@@ -1,0 +1,1 @@
+"""The models that are blended, one to a file."""

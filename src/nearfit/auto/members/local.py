@@ -1,0 +1,69 @@
+"""Ridge regression on each query's nearest rows of the weighted table."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from nearfit.auto.members.base import Member, Tuned, Whole
+from nearfit.auto.members.views import TableView, neighbourhoods
+from nearfit.auto.members.vote import fitted_like, vote_trials
+from nearfit.auto.members.weighting import cross_fitted
+from nearfit.auto.preparation import Prepared
+from nearfit.auto.target import Target
+from nearfit.auto.task import Task
+from nearfit.estimators.local import LocalLinearRegressor
+from nearfit.runtime.arrays import Floats, Ints
+from nearfit.runtime.stored import Finite, require
+from nearfit.tuning.local import tune_local
+
+_MOST_REGRESSANDS = 30
+# Values of k and alpha. Numbers can be far less noisy than class indicators.
+_GRIDS = {
+    "classification": ((30, 100), (0.3, 3.0, 30.0)),
+    "regression": ((15, 40, 100), (0.03, 0.3, 3.0, 30.0)),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Local(Member):
+    """A local linear model, tuned on the neighbourhoods that the vote has already found."""
+
+    name: ClassVar[str] = "local"
+    title: ClassVar[str] = "local linear"
+
+    target: Target
+    view: TableView
+    model: LocalLinearRegressor
+    temperature: Finite
+
+    @classmethod
+    def tune(cls, task: Task) -> list[Tuned]:
+        view, vote, _ = task.once(vote_trials)[-1]
+        if not isinstance(view, TableView) or task.regressands.shape[1] > _MOST_REGRESSANDS:
+            return []
+        target = task.target
+        k, alpha, (_, fitted) = tune_local(vote, task.regressands, *_GRIDS[target.task])
+        temperature = target.fit_temperature(fitted, task.y[task.scored])
+        model = LocalLinearRegressor(k, alpha=alpha, metric="manhattan").fit(view.matrix(task.rows), task.regressands)
+
+        def fit_and_score(X: Floats, rows: Ints, queries: Floats | None) -> Floats:
+            predictions = fitted_like(model, X, task.regressands[rows]).predict(queries)
+            return target.scores_of_regression(predictions, temperature)
+
+        held_out = cross_fitted(task, target.scores_of_regression(fitted, temperature), fit_and_score)
+        return [Tuned(cls(target, view, model, temperature), held_out)]
+
+    def refit(self, task: Task) -> Self:
+        view = self.view.following(task)
+        return replace(self, view=view, model=fitted_like(self.model, view.matrix(task.rows), task.regressands))
+
+    @property
+    def n_neighbours(self) -> int:
+        return int(self.model.n_neighbors)
+
+    def predict(self, rows: Prepared) -> Floats:
+        fitted = self.model.predict(neighbourhoods(self.view, rows, self.model))
+        return self.target.scores_of_regression(fitted, self.temperature)
+
+    def require_part_of(self, whole: Whole) -> None:
+        is_of_the_rows = self.view.is_part_of(whole) and self.model.n_samples_fit_ == whole.n_rows
+        require(self.target is whole.target and is_of_the_rows, "the local linear model does not fit the rest")

@@ -1,0 +1,174 @@
+"""Ridge regression on all the features: straight in each number or, if held-out rows prefer it, bent."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+
+from nearfit.auto.members.base import Member, Tuned, Whole
+from nearfit.auto.members.design import LinearFeatures
+from nearfit.auto.preparation import Prepared
+from nearfit.auto.target import Target
+from nearfit.auto.task import Task
+from nearfit.encoding.numbers import NumberColumn
+from nearfit.encoding.styles import CURVED, PLAIN_LINEAR, STRAIGHT, Style
+from nearfit.linear.design import Design, dense
+from nearfit.linear.heldout import HeldOutRidge
+from nearfit.linear.scores import linear_scores
+from nearfit.linear.solve import Solution, solve
+from nearfit.runtime.arrays import Floats, Ints, Matrix
+from nearfit.runtime.stored import Finite, Shape, require
+from nearfit.selection.curve import Selection
+from nearfit.selection.folds import sample_rows
+from nearfit.tuning.ridge import held_out_residuals, select_alpha
+
+INTERCEPT = "(intercept)"
+_MOST_BENDS = 1500
+# Alpha is chosen on all rows up to the first limit. The second bounds rows × features × regressands.
+_MOST_ALPHA_ROWS, _MOST_ALPHA_CELLS, _FEWEST_ALPHA_ROWS = 20_000, 1 << 28, 1000
+_ROWS_FOR_VARIANCE, _ROWS_FOR_MEANS = 500, 20_000
+# In units of a typical feature's sum of squares. The grid stops before it would need the slow factorisation.
+_RELATIVE_ALPHAS = np.geomspace(1e3, 3e-5, 24)
+
+
+def _alphas(X: Matrix) -> Floats:
+    n_rows = X.shape[0]
+    sample = dense(X[:: n_rows // _ROWS_FOR_VARIANCE + 1]).astype(np.float64)
+    return float(n_rows * sample.var(axis=0).mean() or 1) * _RELATIVE_ALPHAS
+
+
+def _means(X: Matrix) -> Floats:
+    sample = X[:: X.shape[0] // _ROWS_FOR_MEANS + 1]
+    return np.asarray(sample.mean(axis=0, dtype=np.float64)).ravel()
+
+
+def _rows_for_alpha(task: Task, width: int) -> Ints | None:
+    """The held-out rows on which alpha is chosen, or None for all."""
+    most = max(_FEWEST_ALPHA_ROWS, _MOST_ALPHA_CELLS // (width * task.regressands.shape[1]))
+    if task.n_rows <= min(most, _MOST_ALPHA_ROWS):
+        return None
+    return task.scored[sample_rows(len(task.scored), most)]
+
+
+def _in_own_units(features: LinearFeatures, solution: Solution) -> dict[str, list[float]]:
+    """The intercepts and the table's coefficients, taken back from standardised features to the columns' units."""
+    encoding = features.encoding
+    if not encoding.features:
+        return {}
+    intercepts = solution.intercepts
+    slopes = {}
+    for place, (feature, column, label) in enumerate(
+        zip(encoding.features, encoding.sources, encoding.labels, strict=True)
+    ):
+        own = solution.coefficients[place]
+        if isinstance(column, NumberColumn) and feature.kind == "value":
+            own = own / column.scale
+            intercepts = intercepts - own * column.centre
+        slopes[label] = own.tolist()
+    return {INTERCEPT: intercepts.tolist(), **slopes}
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Member):
+    """Ridge on the regressands.
+
+    Attributes
+    ----------
+    means : ndarray of shape (n_features,)
+        The features of the average training row.
+    slopes : dict of str to list of float
+        The straight model's coefficients, in the columns' own units, for reading and not for predicting.
+    """
+
+    name: ClassVar[str] = "linear"
+    title: ClassVar[str] = "linear"
+
+    target: Target
+    features: LinearFeatures
+    coefficients: Annotated[Floats, Shape("n_features n_regressands")]
+    intercepts: Annotated[Floats, Shape("n_regressands")]
+    means: Annotated[Floats, Shape("n_features")]
+    alpha: Finite
+    temperature: Finite
+    selection: Selection
+    slopes: dict[str, list[float]]
+
+    @classmethod
+    def tune(cls, task: Task) -> list[Tuned]:
+        if task.intake.holds_objects:
+            return []
+        straight, held_out = cls._tune_in_style(task, PLAIN_LINEAR if task.settings.plain else STRAIGHT)
+        columns = task.preparation.columns.columns
+        n_bends = sum(column.n_bends for column in columns if isinstance(column, NumberColumn))
+        has_sparse_blocks = any(map(sparse.issparse, task.rows.blocks.values()))
+        if task.settings.plain or has_sparse_blocks or not 0 < n_bends < _MOST_BENDS:
+            return [Tuned(straight, held_out)]
+        curved, curved_held_out = cls._tune_in_style(task, CURVED)
+        if curved.selection.mean.min() < straight.selection.mean.min():
+            return [Tuned(replace(curved, slopes=straight.slopes), curved_held_out)]
+        return [Tuned(straight, held_out)]
+
+    @classmethod
+    def _tune_in_style(cls, task: Task, style: Style) -> tuple[Self, Floats]:
+        target = task.target
+        features = LinearFeatures.of(task, style)
+        X = features.matrix(task.rows)
+        ridge = HeldOutRidge(
+            Design(X, task.regressands, None, True), None if task.settings.plain else _alphas(X), task.folds
+        )
+        selection = select_alpha(ridge, "mse", leave_one_out=task.folds is None, only=_rows_for_alpha(task, X.shape[1]))
+        alpha = selection.pick(task.settings.rule)
+
+        residuals = held_out_residuals(ridge, np.array([alpha]), task.scored)
+        fitted = task.in_scored_order(residuals.rows, residuals.predictions()[:, 0])
+        temperature = target.fit_temperature(fitted, task.y[task.scored])
+        solution = ridge.solve(alpha)
+        member = cls(
+            target=target,
+            features=features,
+            coefficients=solution.coefficients,
+            intercepts=solution.intercepts,
+            means=_means(X),
+            alpha=alpha,
+            temperature=temperature,
+            selection=selection,
+            slopes={} if style.bends else _in_own_units(features, solution),
+        )
+        return member, target.scores_of_regression(fitted, temperature)
+
+    def refit(self, task: Task) -> Self:
+        is_curved = self.features.encoding.bounded
+        straight_style = PLAIN_LINEAR if task.settings.plain else STRAIGHT
+        features = LinearFeatures.of(task, CURVED if is_curved else straight_style)
+        X = features.matrix(task.rows)
+        solution = solve(Design(X, task.regressands, None, True), self.alpha)
+        return replace(
+            self,
+            features=features,
+            coefficients=solution.coefficients,
+            intercepts=solution.intercepts,
+            means=_means(X),
+            slopes=self.slopes if is_curved else _in_own_units(features, solution),
+        )
+
+    def predict(self, rows: Prepared) -> Floats:
+        fitted = linear_scores(self.features.matrix(rows), self.coefficients, self.intercepts, same_in_any_batch=True)
+        return self.target.scores_of_regression(fitted, self.temperature)
+
+    def terms(self, row: Prepared, score: int) -> tuple[list[str], Floats]:
+        """For one row: each feature's column, and how far it moves one score from that of the average row."""
+        gaps = dense(self.features.matrix(row))[0] - self.means
+        slopes = self.target.scores_of_regression(self.coefficients, 1.0)[:, score]
+        return self.features.column_names(row), gaps * slopes
+
+    def require_part_of(self, whole: Whole) -> None:
+        features = self.features
+        is_of_the_rows = features.encoding.columns is whole.columns and features.blocks.keys() <= whole.block_names
+        require(self.target is whole.target and is_of_the_rows, "the linear model does not fit the rest")
+
+    def describe(self) -> dict[str, str]:
+        return {"alpha": f"{self.alpha:.4g} (best {self.selection.best:.4g}, one-SE {self.selection.one_se:.4g})"}
+
+    def curves(self) -> dict[str, Selection]:
+        return {"Ridge penalty, alpha": self.selection}

@@ -1,0 +1,74 @@
+"""How a member that measures distances sees the rows: as the table's weighted features, or as one block."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Self, TypeAlias
+
+import numpy as np
+
+from nearfit.auto.members.base import Whole
+from nearfit.auto.preparation import Prepared
+from nearfit.auto.task import Task
+from nearfit.encoding.columns import Encoding
+from nearfit.estimators.voting import Queries, VotingEstimator, shared_search
+from nearfit.runtime.arrays import Floats, Matrix
+from nearfit.runtime.stored import Shape, require
+
+
+@dataclass(frozen=True, eq=False)
+class TableView:
+    """The table's features, each multiplied by its weight if weights were learned."""
+
+    encoding: Encoding
+    weights: Annotated[Floats, Shape("n_features")] | None
+
+    def _check_state(self) -> None:
+        n_features = len(self.encoding.features)
+        require(self.weights is None or len(self.weights) == n_features, "its column weights are cut short")
+
+    def is_part_of(self, whole: Whole) -> bool:
+        """Whether it sees the rows that the model prepares."""
+        return self.encoding.columns is whole.columns
+
+    def matrix(self, rows: Prepared) -> Floats:
+        """The rows, of shape (n_rows, n_features)."""
+        return rows.once(self, lambda: self._weighted(rows))
+
+    def _weighted(self, rows: Prepared) -> Floats:
+        if not self.encoding.features:  # In a small fold, every column can be constant.
+            return np.zeros((rows.n_rows, 1), np.float32)
+        features = self.encoding.matrix(rows.readings)
+        if self.weights is not None:
+            features *= self.weights
+        return features
+
+    def following(self, task: Task) -> Self:
+        """The same features and weights for a task that has more rows. Members that shared this view share that one."""
+        encoding = replace(self.encoding, columns=task.preparation.columns)
+        return task.rows.once((self, "following"), lambda: replace(self, encoding=encoding))
+
+
+@dataclass(frozen=True, eq=False)
+class BlockView:
+    """Vectors, objects, or one column of text or images."""
+
+    name: str
+
+    def is_part_of(self, whole: Whole) -> bool:
+        """Whether it sees the rows that the model prepares."""
+        return self.name in whole.block_names
+
+    def matrix(self, rows: Prepared) -> Matrix:
+        """The rows, of shape (n_rows, width), or (n_rows,) objects."""
+        return rows.blocks[self.name]
+
+    def following(self, task: Task) -> Self:
+        """A block does not depend on the table's summaries."""
+        return self
+
+
+View: TypeAlias = TableView | BlockView
+
+
+def neighbourhoods(view: View, rows: Prepared, model: VotingEstimator) -> Queries:
+    """The rows with their neighbours in a view. The first model to ask searches for all, so it must need the most."""
+    return rows.once((view, "neighbourhoods"), lambda: shared_search([model], view.matrix(rows)))

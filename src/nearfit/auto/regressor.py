@@ -1,0 +1,150 @@
+"""`AutoRegressor`."""
+
+import math
+
+import numpy as np
+from sklearn.utils.validation import column_or_1d
+
+from nearfit.auto.model import AutoModel
+from nearfit.auto.target import Numbers
+from nearfit.estimators.scoring import Regressor
+from nearfit.estimators.targets import number_targets
+from nearfit.runtime.arrays import Floats, UserData
+from nearfit.runtime.stored import require
+
+
+class AutoRegressor(Regressor, AutoModel):
+    """A blend of neighbours and ridge that predicts numbers, with intervals, from raw tables, vectors, text and images.
+
+    It encodes each column, tunes itself, and estimates its own error on new rows.
+
+    Parameters
+    ----------
+    model : {"auto", "knn", "linear"}, default="auto"
+        "auto" blends neighbours, under learned column weights, with ridge. "knn" and "linear" fit just the one, on
+        standardised columns.
+    cv : int, "loo", splitter or list of index pairs, default=None
+        How rows are held out. None chooses settings by leave-one-out, or by 5 folds if there are groups. A splitter
+        or index pairs give the folds of the estimate, and those that are left within each choose the settings.
+    rule : {"best", "one_se"}, default="best"
+        Whether k and alpha are the best on held-out rows, or the simplest within one standard error of the best.
+    metric : str, default=None
+        A distance for rows that are vectors, strings, series or graphs, such as "cosine", "levenshtein", "dtw" or
+        "wl". The rows are then used as they are.
+    metric_params : dict, default=None
+        The metric's parameters, such as ``{"window": [0, 0.1]}`` to choose among windows for "dtw".
+    n_neighbors : int or list of int, default=None
+        Candidates for k, in place of twelve from 1 to 100.
+    weights : str or list of str, default=None
+        Candidates for the vote's kernel, such as "uniform", "distance" or "tricube".
+    bandwidth : float, default=None
+        The kernel's width. None adapts it to each query.
+    encoder : str, default=None
+        For columns of text or image paths: "pretrained", a hub name or a local folder. None needs no download.
+    random_state : int, RandomState or None, default=0
+        The seed of the folds and samples.
+    n_jobs : int, default=None
+        The number of threads. None uses the cores that the process is allowed. It never changes the model.
+
+    Attributes
+    ----------
+    estimate_ : Estimate
+        The losses of the members, the blend and the baseline on rows that took no part in any choice. Its `mean`,
+        `se` and `baseline` give the headline loss, which is the mean squared error.
+    findings_ : list of str
+        Signs that the estimate looks better than new rows will.
+    treatments_ : dict of str to str
+        What became of each column.
+    column_weights_ : dict of str to float
+        Each column's share of the distance between rows.
+    blend_ : dict of str to float
+        Each member's share of the blend.
+    choices_ : dict of str to str
+        The members' settings, in words. `selections_` has the tuning curves behind them.
+    n_neighbors_ : int or None
+        The vote's k.
+    alpha_ : float or None
+        The linear member's penalty. `coefficients_` has its terms, per unit of each column.
+    held_out_ : HeldOut
+        The predictions behind the estimate.
+    n_features_in_ : int
+        The number of columns seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they had any. Later rows are matched to them by name, in any order.
+    n_samples_fit_ : int
+        The number of training rows.
+
+    Examples
+    --------
+    >>> from nearfit import AutoRegressor
+    >>> X = {"rooms": [1, 2, 3, 4, 5] * 8, "town": ["Ely", "Hay"] * 20}
+    >>> y = [100 * rooms + (50 if town == "Ely" else 0) for rooms, town in zip(X["rooms"], X["town"])]
+    >>> model = AutoRegressor().fit(X, y)
+    >>> model.predict({"rooms": 3, "town": "Ely"}).round()
+    array([350.])
+    >>> model.predict_interval(X).shape
+    (40, 2)
+    """
+
+    def _learn_target(self, y: UserData, n_rows: int) -> tuple[Numbers, Floats]:
+        values = self._known_targets(y, n_rows)
+        if n_rows > 1 and values.min() == values.max():
+            raise ValueError(f"The target is {values[0]:g} in every row, so there is nothing to learn.")
+        return Numbers(), values.copy()
+
+    def _known_targets(self, y: UserData, n_rows: int) -> Floats:
+        values: Floats = column_or_1d(number_targets(self, y, n_rows), warn=True)
+        return values
+
+    def _check_state(self) -> None:
+        require(isinstance(self._blend.target, Numbers), "its target is not numbers")
+        super()._check_state()
+
+    def predict(self, X: UserData) -> Floats:
+        """Predict each row's number.
+
+        Parameters
+        ----------
+        X : rows in any form that `fit` takes, or a dict of one row
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
+        return self._outputs(self._read(X))[:, 0]
+
+    def half_width(self, level: float = 0.9) -> float:
+        """Give how far the intervals reach on each side: the conformal quantile of the held-out absolute errors.
+
+        Parameters
+        ----------
+        level : float, default=0.9
+            The share of new rows to cover, between 0 and 1.
+
+        Returns
+        -------
+        float
+            Infinite if the held-out rows are too few for the level.
+        """
+        self._require_fitted()
+        if not 0 < level < 1:
+            raise ValueError(f"The level must lie between 0 and 1, not {level}.")
+        errors = np.append(np.sort(self.held_out_.losses), np.inf)
+        return float(errors[math.ceil(level * len(errors) - 1e-9) - 1])
+
+    def predict_interval(self, X: UserData, level: float = 0.9) -> Floats:
+        """Give bounds that hold the truth for about `level` of new rows.
+
+        Parameters
+        ----------
+        X : rows in any form that `fit` takes, or a dict of one row
+        level : float, default=0.9
+            Between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The lower and upper bounds.
+        """
+        reach = self.half_width(level)
+        return np.add.outer(self.predict(X), [-reach, reach])

@@ -1,0 +1,272 @@
+"""What is predicted, classes or numbers, and everything that follows from which it is.
+
+Members give *scores*, of shape (n_rows, n_scores): the predicted number, or each class's log-probability up to a
+constant in each row. Scores are what is blended. `Target.outputs` turns them into numbers or probabilities.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nearfit.auto.weights import averaging_weights, pooling_weights
+from nearfit.encoding.targets import commonest_classes, standardised
+from nearfit.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from nearfit.runtime.arrays import Array, Floats, Ints, UserData
+from nearfit.runtime.stored import require
+from nearfit.selection.losses import LEAST_PROBABILITY, class_losses
+from nearfit.selection.softmax import fit_beta, softmax
+from nearfit.tables.labels import CLASSIFICATION, REGRESSION
+from nearfit.tuning.ridge import class_columns, class_scores
+from nearfit.voting.sites import Targets
+
+_TOP = 5
+# Taking logarithms would round away the last-place lift that settles a tied vote.
+_WINNERS_LIFT = 1e-9
+
+
+class Target(ABC):
+    """The kind of target. Its methods take `y` as class codes, with -1 for a class never seen, or as numbers."""
+
+    task: ClassVar[str]
+    # The loss that is reported first, and the smooth one by which choices are made.
+    headline_loss: ClassVar[str]
+    choosing_loss: ClassVar[str]
+    # The loss that shows best how bad a single mistake was.
+    mistake_loss: ClassVar[str]
+    # The estimator that holds a vote.
+    voter: ClassVar[type[Any]]
+
+    @property
+    @abstractmethod
+    def n_classes(self) -> int:
+        """The number of classes, or 0 for numbers."""
+
+    @property
+    def n_scores(self) -> int:
+        """The width of a member's scores."""
+        return self.n_classes or 1
+
+    @abstractmethod
+    def labels(self, y: Array) -> Array:
+        """Targets as the user gave them."""
+
+    @abstractmethod
+    def strata(self, y: Array) -> Ints | None:
+        """What every fold should have its share of."""
+
+    @abstractmethod
+    def for_means(self, y: Array) -> Floats:
+        """What categories take the means of, of shape (n_rows, n_means)."""
+
+    @abstractmethod
+    def for_vote(self, y: Array) -> Targets:
+        """What the rows vote for."""
+
+    @abstractmethod
+    def scores_of_voter(self, model: Any, queries: UserData) -> Floats:
+        """The scores that a fitted `voter` gives."""
+
+    @abstractmethod
+    def regressands(self, y: Array) -> Floats:
+        """What a least-squares member fits, of shape (n_rows, n_regressands)."""
+
+    @abstractmethod
+    def fit_temperature(self, fitted: Floats, y: Array) -> float:
+        """The factor that turns held-out predictions of the regressands into calibrated scores."""
+
+    @abstractmethod
+    def scores_of_regression(self, fitted: Floats, temperature: float) -> Floats:
+        """Scores from predictions of the regressands."""
+
+    @abstractmethod
+    def scores_of_outputs(self, outputs: Floats) -> Floats:
+        """Scores from probabilities or numbers."""
+
+    @abstractmethod
+    def outputs(self, scores: Floats) -> Floats:
+        """(n_rows, n_classes) probabilities or (n_rows, 1) numbers."""
+
+    @abstractmethod
+    def answers(self, outputs: Floats) -> Array:
+        """Each row's likeliest class code, or its number."""
+
+    @abstractmethod
+    def baseline(self, y: Array) -> Floats:
+        """The outputs, of shape (n_scores,), of a model that ignores the features."""
+
+    @abstractmethod
+    def losses(self, outputs: Floats, y: Array) -> dict[str, Floats]:
+        """Each loss of each row."""
+
+    @abstractmethod
+    def differences(self, y: Array, other: Array) -> Floats:
+        """The headline loss of giving `other` as each row's answer."""
+
+    @abstractmethod
+    def blend_weights(self, scores: Floats, y: Array) -> Floats:
+        """The members' weights, from held-out scores of shape (n_members, n_rows, n_scores)."""
+
+    @abstractmethod
+    def holds(self, y: Array) -> bool:
+        """Whether stored targets are valid."""
+
+
+@dataclass(frozen=True, eq=False)
+class Classes(Target):
+    """Classes. `recorded` are the codes of those whose shares the categories record."""
+
+    task: ClassVar[str] = CLASSIFICATION
+    headline_loss: ClassVar[str] = "error"
+    choosing_loss: ClassVar[str] = "log_loss"
+    mistake_loss: ClassVar[str] = "log_loss"
+    voter: ClassVar[type[Any]] = KNeighborsClassifier
+
+    classes: Array
+    recorded: Ints
+
+    @classmethod
+    def of(cls, classes: Array, codes: Ints) -> "Classes":
+        """The target for training rows with these codes."""
+        return cls(classes, commonest_classes(codes))
+
+    def _check_state(self) -> None:
+        require(self.classes.ndim == 1 and len(self.classes) >= 2, "it has fewer than two classes")
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    def labels(self, y: Array) -> Array:
+        return self.classes[y]
+
+    def strata(self, y: Array) -> Ints:
+        return y
+
+    def for_means(self, y: Array) -> Floats:
+        return standardised((y[:, None] == self.recorded).astype(np.float64))
+
+    def for_vote(self, y: Array) -> Targets:
+        return Targets.of_classes(y, self.n_classes)
+
+    def scores_of_voter(self, model: KNeighborsClassifier, queries: UserData) -> Floats:
+        probabilities = np.asarray(model.predict_proba(queries))
+        if len(model.classes_) == self.n_classes:
+            return self.scores_of_outputs(probabilities)
+        # A class that a training fold lacks is less likely than the least likely one that it has.
+        of_all = np.repeat(probabilities.min(axis=1, keepdims=True) / 2, self.n_classes, axis=1)
+        of_all[:, model.classes_] = probabilities
+        return self.scores_of_outputs(of_all)
+
+    def regressands(self, y: Array) -> Floats:
+        return class_columns(y, self.n_classes)
+
+    def fit_temperature(self, fitted: Floats, y: Array) -> float:
+        scores = class_scores(fitted)
+        return fit_beta(scores, scores[np.arange(len(y)), y], np.ones(len(y)))
+
+    def scores_of_regression(self, fitted: Floats, temperature: float) -> Floats:
+        return temperature * class_scores(fitted)
+
+    def scores_of_outputs(self, outputs: Floats) -> Floats:
+        scores: Floats = np.log(np.maximum(outputs, LEAST_PROBABILITY))
+        scores[np.arange(len(scores)), outputs.argmax(axis=1)] += _WINNERS_LIFT
+        return scores
+
+    def outputs(self, scores: Floats) -> Floats:
+        return softmax(scores)
+
+    def answers(self, outputs: Floats) -> Ints:
+        codes: Ints = outputs.argmax(axis=1)
+        return codes
+
+    def baseline(self, y: Array) -> Floats:
+        counts = np.bincount(y[y >= 0], minlength=self.n_classes) + 0.5
+        shares: Floats = counts / counts.sum()
+        return shares
+
+    def losses(self, outputs: Floats, y: Array) -> dict[str, Floats]:
+        losses = {loss: class_losses(loss, outputs, y) for loss in ("error", "log_loss")}
+        if self.n_classes > _TOP:
+            # Classes with no votes all tie for last, so beating the sixth outright takes at least one vote.
+            sixth = np.partition(outputs, -_TOP - 1, axis=1)[:, -_TOP - 1]
+            is_in_top = (y >= 0) & (outputs[np.arange(len(y)), y] > sixth)
+            losses["top5_error"] = np.where(is_in_top, 0.0, 1.0)
+        return losses
+
+    def differences(self, y: Array, other: Array) -> Floats:
+        return np.where(y == other, 0.0, 1.0)
+
+    def blend_weights(self, scores: Floats, y: Array) -> Floats:
+        return pooling_weights(scores, y)
+
+    def holds(self, y: Array) -> bool:
+        return y.dtype.kind in "iu" and bool(((y >= 0) & (y < self.n_classes)).all())
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Target):
+    """Numbers."""
+
+    task: ClassVar[str] = REGRESSION
+    headline_loss: ClassVar[str] = "mse"
+    choosing_loss: ClassVar[str] = "mse"
+    mistake_loss: ClassVar[str] = "mae"
+    voter: ClassVar[type[Any]] = KNeighborsRegressor
+
+    @property
+    def n_classes(self) -> int:
+        return 0
+
+    def labels(self, y: Array) -> Array:
+        return y
+
+    def strata(self, y: Array) -> None:
+        return None
+
+    def for_means(self, y: Array) -> Floats:
+        return standardised(y[:, None])
+
+    def for_vote(self, y: Array) -> Targets:
+        return Targets.of_numbers(y[:, None])
+
+    def scores_of_voter(self, model: KNeighborsRegressor, queries: UserData) -> Floats:
+        predictions: Floats = model.predict(queries)
+        return predictions[:, None]
+
+    def regressands(self, y: Array) -> Floats:
+        return y[:, None]
+
+    def fit_temperature(self, fitted: Floats, y: Array) -> float:
+        return 1.0
+
+    def scores_of_regression(self, fitted: Floats, temperature: float) -> Floats:
+        return fitted
+
+    def scores_of_outputs(self, outputs: Floats) -> Floats:
+        return outputs
+
+    def outputs(self, scores: Floats) -> Floats:
+        return scores
+
+    def answers(self, outputs: Floats) -> Floats:
+        return outputs[:, 0]
+
+    def baseline(self, y: Array) -> Floats:
+        mean: Floats = y.mean(keepdims=True)
+        return mean
+
+    def losses(self, outputs: Floats, y: Array) -> dict[str, Floats]:
+        errors = outputs[:, 0] - y
+        return {"mse": np.square(errors), "mae": np.abs(errors)}
+
+    def differences(self, y: Array, other: Array) -> Floats:
+        squares: Floats = np.square(y - other)
+        return squares
+
+    def blend_weights(self, scores: Floats, y: Array) -> Floats:
+        return averaging_weights(scores[:, :, 0], y)
+
+    def holds(self, y: Array) -> bool:
+        return y.dtype == np.float64

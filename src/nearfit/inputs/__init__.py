@@ -1,1 +1,0 @@
-"""Readers and encoders for tables, images and text."""

@@ -1,0 +1,1 @@
+"""The converter from format 1. Nothing else knows of that format."""
