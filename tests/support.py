@@ -17,9 +17,13 @@ DATA = Path(os.environ.get("NEARFIT_DATA", ROOT.parent / "shared" / "data"))
 
 
 def public_data(name):
-    """The path of a public data set, which the project may not redistribute. Skips the test without it."""
+    """The path of a public data set, which the project may not redistribute.
+
+    Without it the test is skipped or, in CI, fails.
+    """
     if not (DATA / name).exists():
-        pytest.skip(f"{name} is not under NEARFIT_DATA")
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"{name} is not under NEARFIT_DATA")
     return DATA / name
 
 

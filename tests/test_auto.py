@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.optimize import check_grad
-from sklearn.model_selection import TimeSeriesSplit, cross_val_score
+from sklearn.model_selection import KFold, PredefinedSplit, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from nearfit import AutoClassifier, AutoRegressor, KNeighborsClassifier, TableEncoder
-from nearfit.auto.scores import row_losses
+from nearfit.auto.target import Classes
 from nearfit.tuning import columns
 
 from support import people
@@ -41,7 +41,8 @@ def test_columns_are_matched_by_name_in_any_frame(regressor):
 
 def test_an_explanation_accounts_for_the_members(regressor):
     query = pd.DataFrame(people(1, seed=5))
-    told, members = regressor.explain(query), regressor._ensemble.predictions(regressor._intake.read(query))
+    told = regressor.explain(query)
+    members = regressor._blend.predict_each(regressor._intake.read(query))
     assert told.neighbors["weight"].dot(told.neighbors["target"]) == pytest.approx(members["knn"].item())
     assert sum(told.linear_terms.values()) + PRICES.mean() == pytest.approx(members["linear"].item())
     assert told.rows["id"].to_list() == X["id"][told.neighbors["row"].to_list()].tolist()
@@ -80,14 +81,44 @@ def test_embeddings_get_cosine_distance_and_no_weights(width):
     rng, y = np.random.default_rng(0), np.arange(300) % 10
     rows = (rng.normal(size=(10, width))[y] + 2.5 * rng.normal(size=(300, width))) * rng.lognormal(size=(300, 1))
     model = AutoClassifier().fit(rows, y)
-    assert model._ensemble.votes[model._ensemble.main_view].model.metric == "cosine"
+    assert model.choices_["distance"] == "cosine"
     assert model.column_weights_ == {}
 
 
-@pytest.mark.parametrize("cv", [3, "loo", TimeSeriesSplit(3), [(np.arange(99), np.arange(99, 150))]])
-@pytest.mark.parametrize("model", ["auto", "knn", "linear"])
-def test_every_kind_of_folds(cv, model):
-    assert AutoRegressor(model=model, cv=cv, rule="one_se").fit(X, PRICES).estimate_.mean < 0.6 * PRICES.var()
+class ByRowNumber:
+    """A splitter that knows its rows by their numbers, and ignores the X that it is shown."""
+
+    def get_n_splits(self, *arguments):
+        return 3
+
+    def split(self, *arguments):
+        return KFold(3).split(np.arange(150))
+
+
+SPLITTERS = {
+    "three": 3,
+    "loo": "loo",
+    "time": TimeSeriesSplit(3),
+    "long tests": TimeSeriesSplit(2, test_size=45),
+    "one pair": [(np.arange(99), np.arange(99, 150))],
+    "predefined": PredefinedSplit(np.arange(150) % 3),
+    "one predefined": PredefinedSplit(np.where(np.arange(150) % 3, -1, 0)),
+    "by row number": ByRowNumber(),
+}
+
+
+@pytest.mark.parametrize("cv", SPLITTERS.values(), ids=SPLITTERS)
+@pytest.mark.parametrize(("model", "most_over_noise"), [("auto", 1.8), ("linear", 1.8), ("knn", 6)])
+def test_every_kind_of_folds(cv, model, most_over_noise):
+    """The noise has variance 0.25. A plain vote cannot ignore useless columns, so it gets none."""
+    rows = X[["size", "colour"]] if model == "knn" else X
+    estimate = AutoRegressor(model=model, cv=cv).fit(rows, PRICES).estimate_
+    assert 0.6 < estimate.mean / 0.25 < most_over_noise
+
+
+def test_splits_may_come_from_a_generator():
+    estimate = AutoRegressor(model="linear", cv=KFold(3).split(X), rule="one_se").fit(X, PRICES).estimate_
+    assert (estimate.method, estimate.n_rows) == ("the 3 given splits", 150)
 
 
 def test_pipelines_and_sparse_rows():
@@ -99,7 +130,8 @@ def test_pipelines_and_sparse_rows():
 
 def test_encoding_in_blocks_changes_nothing(monkeypatch):
     expected = TableEncoder().fit_transform(X, LABELS)
-    monkeypatch.setattr("nearfit.inputs.encoder._ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("nearfit.encoding.columns._FEWEST_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("nearfit.encoding.columns._CELLS_AT_ONCE", 7)
     assert_array_equal(TableEncoder().fit_transform(X, LABELS), expected)
 
 
@@ -150,7 +182,11 @@ def test_no_mistakes_is_not_certainty():
 
 def test_a_class_with_no_votes_earns_no_top_five_credit():
     probabilities = np.array([[0.5, 0.44, *[0.01] * 6]] * 3)
-    assert row_losses(probabilities, np.array([1, 2, 7]), 8)["top5_error"].tolist() == [0, 1, 1]
+    assert Classes.of(np.arange(8), np.arange(8)).losses(probabilities, np.array([1, 2, 7]))["top5_error"].tolist() == [
+        0,
+        1,
+        1,
+    ]
 
 
 @pytest.mark.parametrize("loss", [columns._squared_error, lambda *arrays: columns._log_loss(0.01, *arrays)])

@@ -11,7 +11,6 @@ import polars as pl
 import pytest
 
 import nearfit
-from nearfit.report.findings import findings
 
 from support import ROOT, people, python
 
@@ -52,13 +51,13 @@ def test_the_page_opens_offline_without_errors(report, folder):
 def test_findings():
     table = pl.DataFrame(people(200))
     honest = nearfit.AutoRegressor(model="linear").fit(table["size", "colour"], table["price"])
-    assert findings(honest) == []
+    assert honest.findings_ == []
     doubled = pl.concat([table, table])
     leaky = nearfit.AutoRegressor(model="linear").fit(
         doubled.select("size", "count", tax=pl.col("price") / 5), doubled["price"]
     )
-    assert "200 rows (50%) repeat" in findings(leaky)[0]
-    assert "'tax' alone predicts" in findings(leaky)[1]
+    assert "200 rows (50%) repeat" in leaky.findings_[0]
+    assert "'tax' alone predicts" in leaky.findings_[1]
     assert "Residuals" in nearfit.Report(leaky).html
 
 

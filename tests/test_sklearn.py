@@ -26,6 +26,15 @@ def test_conventions(estimator, check):
     check(estimator)
 
 
+@parametrize_with_checks(
+    [nearfit.TableEncoder(), nearfit.AutoClassifier(cv=2), nearfit.AutoRegressor(cv=2)],
+    expected_failed_checks=lambda _: {"check_fit1d": "a flat list, such as one of texts, is a table of one column"},
+    xfail_strict=True,
+)
+def test_conventions_of_the_models_of_tables(estimator, check):
+    check(estimator)
+
+
 def test_one_changed_import_gives_the_same_search():
     grid, scores = (
         {"kneighborsregressor__n_neighbors": [1, 4], "kneighborsregressor__weights": ["uniform", "distance"]},

@@ -2,20 +2,28 @@ import hashlib
 import io
 import json
 import zipfile
-from contextlib import suppress
+from contextlib import chdir, suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+import sklearn
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearfit
+from nearfit.estimators.base import stored_state
+from nearfit.storage.archive import FORMAT
 
 from saved_models import LABELS, PRETRAINED, X, cases, fit, outputs
 from support import ROOT, python
 
 FIXTURES = sorted((ROOT / "tests" / "formats").glob("*/*.nearfit"))
+
+
+def fixture_case(path):
+    kind = "Pretrained-" if path.stem in PRETRAINED else ""
+    return pytest.param(path, id=f"{kind}{path.parent.name}-{path.stem}")
 
 
 def members(path):
@@ -34,25 +42,59 @@ def write(path, parts, *, resign=False):
             archive.writestr(name, content)
 
 
-def test_a_saved_model_predicts_exactly_the_same(folder):
+def shows_itself(model, rows):
+    """An auto model explains a row and writes its report."""
+    if hasattr(model, "explain"):
+        assert "Prediction" in str(model.explain(rows))
+        assert "Expect" in nearfit.Report(model).html
+
+
+def test_a_saved_model_is_whole_and_predicts_exactly_the_same(folder):
     for name, (model, rows, y) in cases(folder).items():
         if name in PRETRAINED:
             continue
         model = fit(model, rows, y)
         nearfit.save(model, name)
-        assert_array_equal(outputs(nearfit.load(name), rows), outputs(model, rows), name)
+        loaded = nearfit.load(name)
+        assert stored_state(loaded).keys() == stored_state(model).keys(), name
+        assert_array_equal(outputs(loaded, rows), outputs(model, rows), name)
 
 
-@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_models_of_every_released_format_still_open(path, folder):
+@pytest.mark.parametrize("path", [fixture_case(path) for path in FIXTURES])
+def test_models_of_every_released_format_still_open_and_save_again(path, folder):
     if path.stem in PRETRAINED:
         pytest.importorskip("transformers")
-    model, expected = nearfit.load(path), json.loads((path.parent / "expected.json").read_text())[path.stem]
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     rows = cases(folder)[path.stem][1]
+    model = nearfit.load(path)
     assert_allclose(outputs(model, rows), expected, rtol=1e-5, atol=1e-7)
-    if hasattr(model, "explain"):
-        assert "Prediction" in str(model.explain(rows))
-        assert "Expect" in nearfit.Report(model).html
+    shows_itself(model, rows)
+    nearfit.save(model, "again")
+    assert json.loads(members("again")["model.json"])["format"] == FORMAT
+    assert_array_equal(outputs(nearfit.load("again"), rows), outputs(model, rows))
+
+
+def test_an_argument_that_a_file_lacks_takes_its_default(folder):
+    nearfit.save(nearfit.KNeighborsClassifier(3, leaf_size=7).fit(X, LABELS), "m")
+    parts = members("m")
+    write("m", parts | {"model.json": parts["model.json"].replace(b'"leaf_size": 7, ', b"")}, resign=True)
+    assert nearfit.load("m").get_params() == nearfit.KNeighborsClassifier(3).get_params()
+
+
+def test_settings_of_scikit_learn_do_not_stop_a_save(folder):
+    with sklearn.config_context(enable_metadata_routing=True):
+        nearfit.save(nearfit.Ridge().set_fit_request(sample_weight=True).fit(X, X[:, 0]), "ridge")
+    assert nearfit.load("ridge").score(X, X[:, 0]) > 0.9
+    nearfit.save(nearfit.TableEncoder().set_output(transform="polars").fit(X), "encoder")
+    assert nearfit.load("encoder").transform(X).columns[:2] == ["x0", "x1"]
+
+
+def test_a_users_subclass_is_refused(folder):
+    class Mine(nearfit.Ridge):
+        pass
+
+    with pytest.raises(ValueError, match="nearfit's own"):
+        nearfit.save(Mine().fit(X, X[:, 0]), "m")
 
 
 def test_every_kind_of_model_has_a_fixture(folder):
@@ -96,31 +138,86 @@ def test_a_cut_or_flipped_file_is_refused_or_unchanged(tmp_path, data):
         assert_array_equal(outputs(nearfit.load(tmp_path / "flipped"), X), outputs(nearfit.load(path), X))
 
 
-@settings(max_examples=300)
-@given(st.sampled_from(["classifier", "regressor", "series", "graphs", "local", "auto_regressor"]), st.data())
-def test_a_forged_file_is_refused_or_harmless(tmp_path, name, data):
-    parts = members(ROOT / f"tests/formats/1/{name}.nearfit")
-    member = data.draw(st.sampled_from(sorted(parts.keys() - {"model.sha256"})))
-    if member == "model.json":
-        manifest = json.loads(parts[member])
-        state = manifest["model"]["object"][1]
-        state[data.draw(st.sampled_from(sorted(state)))] = data.draw(
-            st.sampled_from([None, -1, 10**9, "x", [], {"array": "arrays/0.npy"}])
-        )
-        parts[member] = json.dumps(manifest).encode()
+FORGED = ["classifier", "regressor", "weighted", "strings", "series", "graphs", "local", "least_squares", "ridge_cv"]
+FORGED += [
+    "ridge_classifier",
+    "table_encoder",
+    "text_encoder",
+    "auto_time_zone",
+    "auto_text",
+    "auto_vectors",
+    "command_line",
+]
+N_FORGERIES = 60
+VALUES = [None, -1, 0, 10**9, 0.0, 1e308, True, "x", [], {"float": "nan"}, {"float": "inf"}, {"array": "arrays/0.npy"}]
+VALUES += [{"dict": []}, {"same": 0}]
+CHANGES = [
+    lambda array: array[:1],
+    lambda array: array[:-1],
+    lambda array: array.T,
+    lambda array: array[None],
+    lambda array: np.full_like(array, 99),
+    lambda array: np.full_like(array, -1),
+    lambda array: np.zeros_like(array),
+    lambda array: np.full(array.shape, np.nan),
+    lambda array: np.full(array.shape, -np.inf),
+]
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    """The members and the rows of some models, in format 1 and in the current format."""
+    home = tmp_path_factory.mktemp("originals")
+    all_cases, found = cases(home), {}
+    for name in FORGED:
+        model, rows, y = all_cases[name]
+        with chdir(home):
+            nearfit.save(fit(model, rows, y), home / name)
+        found[name, 1] = members(ROOT / f"tests/formats/1/{name}.nearfit"), rows
+        found[name, FORMAT] = members(home / name), rows
+    return found
+
+
+def places(node):
+    """Every (container, key) in some JSON, at any depth. Of a long list, only the first few."""
+    for key in node if isinstance(node, dict) else range(min(len(node), 4)):
+        yield node, key
+        if isinstance(node[key], (dict, list)):
+            yield from places(node[key])
+
+
+def forge(parts, rng):
+    """Change one array, or change or delete one value of the manifest."""
+    if rng.random() < 0.4:
+        name, forged = rng.choice(sorted(name for name in parts if name.endswith(".npy"))), io.BytesIO()
+        np.save(forged, CHANGES[rng.integers(len(CHANGES))](np.load(io.BytesIO(parts[name]))))
+        return parts | {name: forged.getvalue()}
+    manifest = json.loads(parts["model.json"])
+    all_places = list(places(manifest["model"]))
+    container, key = all_places[rng.integers(len(all_places))]
+    if rng.random() < 0.15:
+        del container[key]
     else:
-        array, forged = np.load(io.BytesIO(parts[member])), io.BytesIO()
-        changes = [
-            lambda: array[:1],
-            lambda: array.T,
-            lambda: np.full_like(array, 99),
-            lambda: np.full(array.shape, -np.inf),
-        ]
-        np.save(forged, data.draw(st.sampled_from(changes))())
-        parts[member] = forged.getvalue()
-    write(tmp_path / "m", parts, resign=True)
-    with suppress(ValueError), np.errstate(all="ignore"):
-        assert len(outputs(nearfit.load(tmp_path / "m"), cases(tmp_path)[name][1])) == 5
+        container[key] = VALUES[rng.integers(len(VALUES))]
+    return parts | {"model.json": json.dumps(manifest).encode()}
+
+
+@pytest.mark.parametrize("version", [1, FORMAT])
+@pytest.mark.parametrize("name", FORGED)
+@pytest.mark.filterwarnings("ignore")
+def test_a_forged_file_is_refused_or_gives_finite_answers(originals, tmp_path, name, version):
+    parts, rows = originals[name, version]
+    write(tmp_path / "m", parts)
+    assert np.isfinite(outputs(nearfit.load(tmp_path / "m"), rows)).all()
+    for seed in range(N_FORGERIES):
+        write(tmp_path / "m", forge(parts, np.random.default_rng(seed)), resign=True)
+        try:
+            model = nearfit.load(tmp_path / "m")
+            found = outputs(model, rows)
+        except ValueError:
+            continue
+        assert len(found) == 5, seed
+        assert np.isfinite(found).all(), seed
 
 
 @pytest.mark.parametrize(
