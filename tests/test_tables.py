@@ -472,6 +472,9 @@ def test_an_error_in_python_names_an_argument(content, options, remedy, folder):
         read_table("t.csv", **options)
 
 
+NUMERIC_DAYS = ["2020-01-31", "2020-02-30", "1/2/20", "13.01.2020", "01-13-2020", "20200131", "43861"]
+
+
 def joined(*parts):
     return st.lists(st.tuples(*map(st.sampled_from, parts)).map("".join), min_size=1, max_size=30)
 
@@ -495,7 +498,20 @@ def test_long_columns_of_numbers_are_read_as_the_grammar_reads_them(cells, unit)
 @settings(max_examples=150)
 @given(
     joined(
-        ["2020-01-31", "2020-02-30", "1/2/20", "13.01.2020", "01-13-2020", "3 May 2020", "20200131", "43861", "x"],
+        [
+            "2020-01-31",
+            "2020-02-30",
+            "1/2/20",
+            "13.01.2020",
+            "01-13-2020",
+            "20200131",
+            "43861",
+            "x",
+            "3 May 2020",
+            "Sun, May 3rd, 2020",
+            "03-MAY-20",
+            "May 2020",
+        ],
         ["", " 00:00", "T12:30", " 9.05", " 24:00", " 25:00", " 10:61"],
         ["", ":07", ":59.123456", ".30", ":01.1234565"],
         ["", "", "Z", " PM", "AM", "+05:30", "-0800", " UTC", " pm"],

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 
 from nearfit.cli.bars import Bars
 from nearfit.runtime import progress
-from nearfit.runtime.files import OUT_OF_SPACE, remove_unfinished
 from nearfit.runtime.text import printable
 from nearfit.tables.notes import Note, ReadError, Setting
 
@@ -62,6 +61,8 @@ def _drop_unwritable_output() -> None:
 @contextmanager
 def reporting() -> Iterator[None]:
     """Run a command. A user's mistake becomes one message and exit status 1."""
+    from nearfit.runtime.files import OUT_OF_SPACE, remove_unfinished  # not needed for --help
+
     _escape_what_cannot_be_encoded()
     bars = Bars()
     try:

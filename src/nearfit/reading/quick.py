@@ -23,7 +23,8 @@ _SHARE_DISTINCT_WORTH_SPLITTING = 0.1
 _DECORATION = r"[^0-9.,eE+-]"
 _ONE_SIGN = r"^[$€£¥₹] ?| ?[$€£¥₹%]$"
 _DAY_AND_CLOCK = (
-    r"^(?<day>[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4})[T ](?<minute>[0-9]{1,2}[:.][0-9]{2})"
+    r"^(?<day>(?:[A-Za-z]{3,9},? )?[0-9A-Za-z]{1,9}[-/., ]+[0-9A-Za-z]{1,9}[-/., ]+[0-9]{2,4})"
+    r"(?:T|,? )(?<minute>[0-9]{1,2}[:.][0-9]{2})"
     r"(?:[:.](?<second>[0-9]{2}(?:\.[0-9]{1,9})?))?(?<suffix>(?: ?[AP]M)?(?:Z| UTC|[-+][0-9]{2}:?[0-9]{2})?)$"
 )
 
@@ -106,7 +107,9 @@ class _LongColumn(Written):
             np.where(is_bad_time | (midnight == NAT), NAT, midnight + times)
             for midnight in (days.day_first, days.month_first)
         )
-        return DateReadings(day_first, month_first, np.where(is_split, minutes.offsets, days.offsets))
+        is_date = (day_first != NAT) | (month_first != NAT)
+        offsets = np.where(is_split, minutes.offsets, days.offsets)
+        return DateReadings(day_first, month_first, np.where(is_date, offsets, NAT))
 
 
 def written_column(cells: pl.Series) -> Written:

@@ -1,14 +1,14 @@
 """The rough look of a cell, by which a table is told from the titles and notes around it."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
+from itertools import filterfalse, zip_longest
 
 from nearfit.tables.numbers import is_missing_mark
 
 # A file re-saved with another separator can end its lines in a run of the old one.
 PADDING = ",; \t\u00a0"
-_FIGURE = re.compile(r"[-+−(]?[$€£¥]?\s?\d*[\d.,][\d.,/:' \u00a0\u202fT-]*([eE][-+]?\d+)?\s?[%$€£)]?")
+_FIGURE = re.compile(r"(?=\D*\d)[-+−(]?[$€£¥]?\s?\d*[\d.,][\d.,/:' \u00a0\u202fT-]*([eE][-+]?\d+)?\s?[%$€£)]?")
 
 
 def is_filled(cell: str | None) -> bool:
@@ -18,7 +18,7 @@ def is_filled(cell: str | None) -> bool:
 
 def is_figure(cell: str) -> bool:
     """Whether a cell looks like a number or a date."""
-    return bool(_FIGURE.fullmatch(cell.strip())) and any(map(str.isdigit, cell))
+    return bool(_FIGURE.fullmatch(cell.strip()))
 
 
 def is_word(cell: str) -> bool:
@@ -38,12 +38,13 @@ def extent(cells: Sequence[str]) -> int:
 
 def figure_columns(rows: Sequence[Sequence[str]]) -> set[int]:
     """The columns that mostly hold numbers or dates."""
-    figures = Counter[int]()
-    words = Counter[int]()
-    for cells in rows:
-        figures.update(column for column, cell in enumerate(cells) if is_figure(cell))
-        words.update(column for column, cell in enumerate(cells) if is_word(cell))
-    return {column for column, count in figures.items() if count > 2 * words[column]}
+    found = set()
+    for column, cells in enumerate(zip_longest(*rows, fillvalue="")):
+        others = list(filterfalse(_FIGURE.fullmatch, map(str.strip, cells)))
+        n_figures = len(cells) - len(others)
+        if n_figures > 2 * sum(map(is_word, others)):
+            found.add(column)
+    return found
 
 
 def cells_in(cells: Sequence[str], columns: set[int]) -> list[str]:

@@ -123,6 +123,8 @@ def read_date(cell: str) -> tuple[int, int, int]:
         return NAT, NAT, NAT
     day_first = _midnight(date, DAY_FIRST)
     month_first = _midnight(date, MONTH_FIRST)
+    if day_first is None and month_first is None:
+        return NAT, NAT, NAT
     return (
         NAT if day_first is None else day_first + time,
         NAT if month_first is None else month_first + time,

@@ -26,7 +26,7 @@ def raw_polars_column(values: "pl.Series", *, as_text: bool = False) -> RawColum
     if dtype == pl.Boolean:
         return Quantities(values.cast(pl.Float64).to_numpy(), "text")
     if dtype.is_float():
-        return Quantities(values.to_numpy())
+        return Quantities(values.to_numpy(writable=True), is_shared=False)
     if dtype.is_numeric() and not as_text:
-        return Quantities(values.cast(pl.Float64).to_numpy())
+        return Quantities(values.cast(pl.Float64).to_numpy(writable=True), is_shared=False)
     return Written(Text.from_polars(values), is_categorical=dtype != pl.String)

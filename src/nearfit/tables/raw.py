@@ -81,13 +81,16 @@ class Quantities:
     Attributes
     ----------
     values : ndarray of shape (n_rows,)
-        Of any real type, with NaN in the gaps. Durations and times are in hours. It may be the user's own array.
+        Of any real type, with NaN in the gaps. Durations and times are in hours.
     kind : {"number", "time", "text"}
         What the column is if nothing else is known. Flags are "text", since true and false are categories.
+    is_shared : bool
+        Whether `values` may be the user's own array, which must be neither changed nor kept.
     """
 
     values: Array
     kind: str = "number"
+    is_shared: bool = True
 
     def __len__(self) -> int:
         return len(self.values)

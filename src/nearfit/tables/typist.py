@@ -148,7 +148,7 @@ class Typist:
                 return np.full(len(cells), np.nan)
             raise ValueError(f"Column {column.name!r} held numbers in training, but now holds dates.")
         if column.kind != "date":
-            return self._without_codes(column, np.array(cells.values, np.float64))
+            return self._without_codes(column, cells.values.astype(np.float64, copy=cells.is_shared))
         written = Written(cells.text())
         dates = self._dates(raw, column, written)
         if (np.isnat(dates.clock) & written.filled()).any():
