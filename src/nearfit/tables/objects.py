@@ -8,7 +8,6 @@ import math
 from decimal import Decimal
 from functools import cache
 from numbers import Complex, Real
-from typing import Any
 
 import numpy as np
 
@@ -53,7 +52,7 @@ def is_gap(cell: object) -> bool:
     return _sort_of(cell) == "gap" or bool(cell != cell)
 
 
-def quantity_of(cell: Any) -> float:
+def quantity_of(cell: UserData) -> float:
     """A number or flag as a float, and a duration or time of day in hours. NaN for a gap."""
     sort = _sort_of(cell)
     if sort == "gap":
@@ -68,7 +67,7 @@ def quantity_of(cell: Any) -> float:
     return float(cell)
 
 
-def clock_of(cell: Any) -> int:
+def clock_of(cell: UserData) -> int:
     """What the clock showed at a date, in microseconds since 1970. NAT for a gap."""
     if is_gap(cell):
         return NAT
@@ -158,7 +157,7 @@ def _from_dates(cells: list[object]) -> RawColumn:
     return Dates(clock - offsets, clock, zone)
 
 
-def _from_objects(name: str, cells: list[Any], *, as_text: bool) -> RawColumn:
+def _from_objects(name: str, cells: list[UserData], *, as_text: bool) -> RawColumn:
     types: set[type] = set(map(type, cells))
     if types <= {str, type(None)}:
         return Written(Text.from_cells(cells))
