@@ -93,6 +93,7 @@ def test_no_thread_outlives_repeated_ctrl_c():
 
 @pytest.mark.parametrize("nested_threads", [1, 2])
 def test_ctrl_c_stops_a_long_item_at_its_nested_calls(nested_threads):
+    signal.siginterrupt(signal.SIGINT, False)  # as importing polars does
     steps = []
 
     def step(number):

@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 # `n_jobs` may exceed the cores, up to this many threads.
 _MOST_THREADS_ON_FEW_CORES = 32
 
+_SECONDS_BETWEEN_LOOKS = 0.05
+
 _allowed_threads: ContextVar[int | None] = ContextVar("allowed_threads", default=None)
 # One test for each `thread_map` item that this code runs within: whether its result is still wanted.
 _wanted_tests: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("wanted_tests", default=())
@@ -113,15 +115,16 @@ class _SharedMap(Generic[Item, Result]):
         self._results: dict[int, Result] = {}
         self._errors: dict[int, BaseException] = {}
         self._closed = False
-        # A helper holds its lock for as long as it works.
-        self._helper_locks = [threading.Lock() for _ in range(n_helpers)]
+        self._helpers_idle = [threading.Event() for _ in range(n_helpers)]
+        for idle in self._helpers_idle:
+            idle.set()
 
     def run(self) -> list[Result]:
         """The results in order, or the error that a plain loop would raise. No helper is at work afterwards."""
         interruption = None
         try:
-            for lock in self._helper_locks:
-                _pool().submit(partial(copy_context().run, self._help, lock))
+            for idle in self._helpers_idle:
+                _pool().submit(partial(copy_context().run, self._help, idle))
             copy_context().run(self._take_items, Exception)
             self._wait_for_helpers()
         finally:
@@ -140,14 +143,18 @@ class _SharedMap(Generic[Item, Result]):
             raise self._errors[min(self._errors)]
         return [self._results[position] for position in range(len(self._items))]
 
-    def _help(self, lock: threading.Lock) -> None:
-        with lock:
+    def _help(self, idle: threading.Event) -> None:
+        idle.clear()
+        try:
             self._take_items(BaseException)
+        finally:
+            idle.set()
 
     def _wait_for_helpers(self) -> None:
         """A helper that has yet to start is not awaited, since it will find nothing to do."""
-        for lock in self._helper_locks:
-            with lock:
+        for idle in self._helpers_idle:
+            # Some libraries, polars among them, install a handler under which Ctrl-C does not end a wait.
+            while not idle.wait(_SECONDS_BETWEEN_LOOKS):
                 pass
 
     def _is_wanted(self, position: int) -> bool:
