@@ -16,6 +16,7 @@ from nearfit.search.dense.processor import available_screens
 DATA = Path(os.environ.get("NEARFIT_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 ONLY = ""
+ALONE = False
 
 
 def machine():
@@ -66,6 +67,8 @@ def race(name, ours, peers, agrees, *notes):
     """One row: nearfit, the fastest peer and the ratio. `agrees` checks our result against that peer's."""
     ours()  # Compiles.
     seconds, result = timed(ours)
+    if ALONE:
+        return row(name, seconds, "", "", "", *notes)
     times = {peer: timed(work) for peer, work in peers.items()}
     fastest = min(times, key=lambda peer: times[peer][0])
     assert agrees(result, times[fastest][1]), f"{name}: the answers differ"

@@ -26,11 +26,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of: {', '.join(homes)}; all by default")
     parser.add_argument("--only", default="", help="run just the cases whose names match this pattern")
+    parser.add_argument("--alone", action="store_true", help="skip the peers, to compare two commits of nearfit")
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     harness = importlib.import_module("harness")
     harness.ONLY = given.only
+    harness.ALONE = given.alone
     print(harness.machine())
     for suite in given.suites or homes:
         print(f"\n## {suite}\n")
