@@ -42,7 +42,7 @@ def test_columns_are_matched_by_name_in_any_frame(regressor):
 def test_an_explanation_accounts_for_the_members(regressor):
     query = pd.DataFrame(people(1, seed=5))
     told = regressor.explain(query)
-    members = regressor._blend.predict_each(regressor._intake.read(query))
+    members = regressor._router.general.member_outputs(regressor._intake.read(query))
     assert told.neighbors["weight"].dot(told.neighbors["target"]) == pytest.approx(members["knn"].item())
     assert sum(told.linear_terms.values()) + PRICES.mean() == pytest.approx(members["linear"].item())
     assert told.rows["id"].to_list() == X["id"][told.neighbors["row"].to_list()].tolist()
@@ -57,7 +57,7 @@ def test_shuffled_labels_look_no_better_than_guessing():
 
 def test_groups_are_held_out_whole():
     rng, groups = np.random.default_rng(0), np.arange(240) // 4
-    rows, y = rng.normal(size=(60, 3))[groups] + rng.normal(0, 0.01, (240, 3)), rng.integers(2, size=60)[groups]
+    rows, y = rng.normal(size=(60, 8))[groups] + rng.normal(0, 0.2, (240, 8)), rng.integers(2, size=60)[groups]
     assert AutoClassifier().fit(rows, y).estimate_.mean < 0.1
     assert AutoClassifier().fit(rows, y, groups).estimate_.mean > 0.35
 

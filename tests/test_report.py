@@ -56,7 +56,7 @@ def test_findings():
     leaky = nearfit.AutoRegressor(model="linear").fit(
         doubled.select("size", "count", tax=pl.col("price") / 5), doubled["price"]
     )
-    assert "200 rows (50%) repeat" in leaky.findings_[0]
+    assert "200 rows (50%) are copies" in leaky.findings_[0]
     assert "'tax' alone predicts" in leaky.findings_[1]
     assert "Residuals" in nearfit.Report(leaky).html
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from nearfit.auto.classifier import AutoClassifier as AutoClassifier
+    from nearfit.auto.findings import FindingWarning as FindingWarning
     from nearfit.auto.regressor import AutoRegressor as AutoRegressor
     from nearfit.encoding.images import ImageEncoder as ImageEncoder
     from nearfit.encoding.table import TableEncoder as TableEncoder
@@ -41,6 +42,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that `nearfit --help` imports no NumPy.
 _MODULES = {
     "auto.classifier": ["AutoClassifier"],
+    "auto.findings": ["FindingWarning"],
     "auto.regressor": ["AutoRegressor"],
     "estimators.linear": ["LinearRegression", "Ridge"],
     "estimators.linear_cv": ["RidgeCV", "RidgeClassifierCV"],

@@ -6,10 +6,10 @@ from typing import Annotated, Self, TypeVar
 
 import numpy as np
 
-from nearfit.auto.intake import Inputs
 from nearfit.auto.members.base import Member
 from nearfit.auto.members.registry import MEMBERS
-from nearfit.auto.preparation import Preparation
+from nearfit.auto.members.vote import Vote
+from nearfit.auto.preparation import Preparation, Prepared
 from nearfit.auto.target import Target
 from nearfit.auto.task import Task
 from nearfit.runtime.arrays import Floats
@@ -38,12 +38,15 @@ class Blend:
 
     @classmethod
     def tune(cls, task: Task) -> Self:
-        """Tune every allowed member, and weigh them by their held-out scores."""
-        tuned = [each for name in task.settings.members for each in MEMBERS[name].tune(task)]
-        scores = np.array([each.held_out for each in tuned])
-        weights = task.target.blend_weights(scores, task.y[task.scored])
-        members = [each.member for each in tuned]
-        return cls(task.target, task.preparation, members, weights, task.target.baseline(task.y))
+        """Tune every allowed member. They have equal weights until held-out rows give better ones."""
+        members = [member for name in task.settings.members for member in MEMBERS[name].tune(task)]
+        equal = np.full(len(members), 1 / len(members))
+        return cls(task.target, task.preparation, members, equal, task.target.baseline(task.y))
+
+    def weighted(self, weights: dict[str, float]) -> Self:
+        """Just the members that have these labels, with their weights."""
+        members = [member for member in self.members if member.label in weights]
+        return replace(self, members=members, weights=np.array([weights[member.label] for member in members]))
 
     def refit(self, task: Task) -> Self:
         """The same choices, fitted on a task that has more rows."""
@@ -69,10 +72,14 @@ class Blend:
         """The leading member of each kind that is present."""
         return [member for member in map(self.leading, MEMBERS.values()) if member is not None]
 
+    def weights_by_label(self) -> dict[str, float]:
+        """Each member's weight."""
+        return {member.label: weight for member, weight in zip(self.members, self.weights.tolist(), strict=True)}
+
     def shares(self) -> dict[str, float]:
         """Each member's share of the weight, by its label."""
-        shares = self.weights / (self.weights.sum() or 1)
-        return {member.label: share for member, share in zip(self.members, shares.tolist(), strict=True)}
+        total = float(self.weights.sum()) or 1.0
+        return {label: weight / total for label, weight in self.weights_by_label().items()}
 
     @cached_property
     def _widest_search_first(self) -> list[tuple[Member, float]]:
@@ -80,22 +87,25 @@ class Blend:
         pairs = zip(self.members, self.weights.tolist(), strict=True)
         return sorted(pairs, key=lambda pair: -pair[0].n_neighbours)
 
-    def predict(self, inputs: Inputs) -> Floats:
+    def outputs(self, rows: Prepared) -> Floats:
         """(n_rows, n_classes) probabilities or (n_rows, 1) numbers."""
-        rows = self.preparation.apply(inputs)
         scores = np.zeros((rows.n_rows, self.target.n_scores))
         for member, weight in self._widest_search_first:
             if weight:
                 scores += weight * member.predict(rows)
         return self.target.outputs(scores)
 
-    def predict_each(self, inputs: Inputs) -> dict[str, Floats]:
-        """The outputs of each kind of member, of the final model under its `name`, and of the baseline."""
-        rows = self.preparation.apply(inputs)
-        own_scores = {member: member.predict(rows) for member, _ in self._widest_search_first}
-        scores = {member.name: own_scores[member] for member in self.leaders()}
-        scores[self.name] = np.sum(
-            [weight * own_scores[member] for member, weight in self._widest_search_first], axis=0
-        )
-        outputs = {name: self.target.outputs(own) for name, own in scores.items()}
+    def scores_by_label(self, rows: Prepared) -> dict[str, Floats]:
+        """Every member's own scores."""
+        return {member.label: member.predict(rows) for member, _ in self._widest_search_first}
+
+    def member_outputs(self, rows: Prepared) -> dict[str, Floats]:
+        """The outputs of each kind of member, and of the baseline."""
+        scores = self.scores_by_label(rows)
+        outputs = {member.name: self.target.outputs(scores[member.label]) for member in self.leaders()}
         return outputs | {BASELINE: np.tile(self.baseline, (rows.n_rows, 1))}
+
+    def surroundings(self, rows: Prepared) -> Floats:
+        """How far each row lies from its neighbours, and how much their numbers vary; (n_rows, 2). Zero if no vote."""
+        vote = self.leading(Vote)
+        return np.zeros((rows.n_rows, 2)) if vote is None else vote.surroundings(rows)

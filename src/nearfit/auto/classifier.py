@@ -1,12 +1,14 @@
 """`AutoClassifier`."""
 
 import warnings
+from functools import partial
 
-from nearfit.auto.model import AutoModel
+from nearfit.auto.model import AutoModel, require_level
+from nearfit.auto.predictor import Predictor
 from nearfit.auto.target import Classes
 from nearfit.estimators.scoring import Classifier
 from nearfit.estimators.targets import encode_labels, label_targets
-from nearfit.runtime.arrays import Array, Floats, Ints, UserData
+from nearfit.runtime.arrays import Array, Bools, Floats, Ints, UserData
 from nearfit.runtime.stored import require
 from nearfit.tables.labels import match_classes, one_spelling
 from nearfit.tables.table import Text
@@ -39,6 +41,9 @@ class AutoClassifier(Classifier, AutoModel):
     cv : int, "loo", splitter or list of index pairs, default=None
         How rows are held out. None chooses settings by leave-one-out, or by 5 folds if there are groups. A splitter
         or index pairs give the folds of the estimate, and those that are left within each choose the settings.
+    time : str or None, default="auto"
+        The column of dates or numbers that orders the rows. Each held-out row is then predicted from earlier ones only.
+        "auto" takes a date column that runs in the rows' order, if there is one. None says that there is none.
     rule : {"best", "one_se"}, default="best"
         Whether k and alpha are the best on held-out rows, or the simplest within one standard error of the best.
     metric : str, default=None
@@ -67,7 +72,8 @@ class AutoClassifier(Classifier, AutoModel):
     classes_ : ndarray of shape (n_classes,)
         The labels, in sorted order.
     findings_ : list of str
-        Signs that the estimate looks better than new rows will.
+        What was noticed about the data: an order in time, copies, a repeated identifier, a column that gives the target
+        away. `fit` also raises each as a `FindingWarning`.
     treatments_ : dict of str to str
         What became of each column.
     column_weights_ : dict of str to float
@@ -155,3 +161,23 @@ class AutoClassifier(Classifier, AutoModel):
         codes = self._outputs(self._read(X)).argmax(axis=1)
         labels: Array = self.classes_[codes]
         return labels
+
+    def predict_set(self, X: UserData, level: float = 0.9) -> Bools:
+        """Give the classes that cannot be ruled out, so that the truth is among them for about `level` of new rows.
+
+        A class is in the set if it is at least as likely as the truth was in that share of the held-out rows. If the
+        model is right more often than `level`, its least certain rows get an empty set.
+
+        Parameters
+        ----------
+        X : rows in any form that `fit` takes, or a dict of one row
+        level : float, default=0.9
+            Between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes), of bool
+            In the order of `classes_`.
+        """
+        require_level(level)
+        return self._answer(self._read(X), partial(Predictor.sets, level=level))

@@ -1,7 +1,7 @@
 """Losses on labelled rows, each with its standard error."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -10,11 +10,14 @@ from nearfit.auto.blend import BASELINE, BLEND
 from nearfit.auto.members.registry import MEMBERS
 from nearfit.runtime.arrays import Floats, Ints
 from nearfit.runtime.stored import require
-from nearfit.runtime.text import text_table
+from nearfit.runtime.text import printable, text_table
 from nearfit.selection.moments import mean_and_se
 
 # Each row's losses, by model and then by loss.
 RowLosses: TypeAlias = dict[str, dict[str, Floats]]
+
+# Among `RowLosses`, whether each row's interval held its truth, and how wide it was.
+INTERVALS, USUAL_LEVEL = "intervals", 0.9
 
 _LOSS_TITLES = {
     "error": "error",
@@ -50,6 +53,11 @@ class Score(NamedTuple):
         return f"{self.mean:,.{digits}f} ± {self.se:,.{digits}f}"
 
 
+def _root_of(mse: Score) -> Score:
+    rmse = math.sqrt(mse.mean)
+    return Score(rmse, mse.se / (2 * rmse) if rmse else 0.0)
+
+
 def _scores(losses: dict[str, Floats], groups: Ints | None, widening: float) -> dict[str, Score]:
     scores = {}
     for loss, values in losses.items():
@@ -58,8 +66,7 @@ def _scores(losses: dict[str, Floats], groups: Ints | None, widening: float) -> 
         is_flawless = _is_a_rate(loss) and not mean
         scores[loss] = Score(mean, 1 / len(values) if is_flawless else se * widening)
     if "mse" in scores:
-        rmse = math.sqrt(scores["mse"].mean)
-        scores["rmse"] = Score(rmse, scores["mse"].se / (2 * rmse) if rmse else 0.0)
+        scores["rmse"] = _root_of(scores["mse"])
     return scores
 
 
@@ -70,6 +77,14 @@ def joined(parts: list[RowLosses]) -> RowLosses:
         model: {loss: np.concatenate([part[model][loss] for part in parts]) for loss in parts[0][model]}
         for model in models
     }
+
+
+class Alternative(NamedTuple):
+    """The headline loss for another kind of row."""
+
+    applies_to: str
+    mean: float
+    se: float
 
 
 @dataclass(frozen=True)
@@ -86,19 +101,37 @@ class Estimate:
         The key in `scores` of the model that predicts.
     scores : dict
         `scores[model][loss]` is a (mean, se) pair, for each member, the blend and the baseline.
+    applies_to : str
+        The kind of row that the losses are for, or "" if there is only one.
+    alternatives : tuple of (applies_to, mean, se)
+        The headline loss for other kinds of row, such as those of a known patient.
+    coverage, width : (mean, se) or None
+        From a regressor's `evaluate`: the share of rows that their 90% intervals held, and the mean width.
     """
 
     method: str
     n_rows: int
     model: str
     scores: dict[str, dict[str, Score]]
+    applies_to: str = ""
+    alternatives: tuple[Alternative, ...] = ()
+    coverage: Score | None = None
+    width: Score | None = None
 
     @classmethod
     def of(cls, losses: RowLosses, groups: Ints | None, method: str, widening: float = 1.0) -> Self:
         """Summarise the losses of rows. `widening` multiplies the standard errors of all but the baseline."""
         scores = {model: _scores(own, groups, 1.0 if model == BASELINE else widening) for model, own in losses.items()}
         n_rows = len(next(iter(losses[BASELINE].values())))
-        return cls(method, n_rows, BLEND if BLEND in scores else next(iter(scores)), scores)
+        of_intervals = scores.pop(INTERVALS, {})
+        model = BLEND if BLEND in scores else next(iter(scores))
+        return cls(
+            method, n_rows, model, scores, coverage=of_intervals.get("coverage"), width=of_intervals.get("width")
+        )
+
+    def beside(self, other: "Estimate", applies_to: str) -> Self:
+        """The same, with another estimate's headline loss as an alternative."""
+        return replace(self, alternatives=(*self.alternatives, Alternative(applies_to, other.mean, other.se)))
 
     def _check_state(self) -> None:
         require(
@@ -136,5 +169,22 @@ class Estimate:
         body = [[titles[model], *(own[loss].text(loss) for loss in losses)] for model, own in self.scores.items()]
         return [["model", *(_LOSS_TITLES[loss] for loss in losses)], *body]
 
+    def _in_words(self, mean: float, se: float) -> str:
+        if self.loss == "error":
+            return f"error {Score(mean, se).text('error')}"
+        return f"RMSE {_root_of(Score(mean, se)).text('rmse')}"
+
+    def remarks(self) -> list[str]:
+        """Whom each figure applies to, and how the intervals did, in sentences."""
+        kinds = [Alternative(self.applies_to, self.mean, self.se), *self.alternatives] if self.applies_to else []
+        remarks = [f"For {applies_to}: {self._in_words(mean, se)}." for applies_to, mean, se in kinds]
+        if self.coverage is not None and self.width is not None:
+            remarks.append(
+                f"{USUAL_LEVEL:.0%} intervals cover {self.coverage.text('error')} of the rows, "
+                f"and are {self.width.mean:,.4g} wide on average."
+            )
+        return remarks
+
     def __str__(self) -> str:
-        return f"{text_table(self.rows())}\n± one standard error, on {self.n_rows:,} rows ({self.method})."
+        basis = f"± one standard error, on {self.n_rows:,} rows ({self.method})."
+        return "\n".join([text_table(self.rows()), basis, *map(printable, self.remarks())])

@@ -10,6 +10,7 @@ from nearfit.auto.intake import WHOLE, Inputs
 from nearfit.auto.members.ridge import Linear
 from nearfit.auto.members.views import TableView
 from nearfit.auto.members.vote import Vote
+from nearfit.auto.predictor import Predictor
 from nearfit.runtime.arrays import Array, Floats
 from nearfit.runtime.text import cell_text, text_table
 from nearfit.tables.table import Table
@@ -114,12 +115,12 @@ class Explanation:
         return "\n".join(lines).rstrip()
 
 
-def explain(blend: Blend, query: Inputs, shown_query: Table, training: Table, y: Array) -> Explanation:
+def explain(predictor: Predictor, query: Inputs, shown_query: Table, training: Table, y: Array) -> Explanation:
     """Account for the prediction of one row, given the training rows as they are shown and their targets."""
     import polars as pl
 
-    target = blend.target
-    outputs = blend.predict(query)
+    blend, target = predictor.blend, predictor.blend.target
+    outputs = predictor.outputs(query)
     row = blend.preparation.apply(query)
     vote, linear = blend.leading(Vote), blend.leading(Linear)
 

@@ -1,5 +1,6 @@
 """How rows may be held out from each other: at random, by group, forwards in time, or as the user's splits say."""
 
+import math
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Self
@@ -10,7 +11,14 @@ from nearfit.encoding.targets import MEAN_PARTS, shuffled_parts
 from nearfit.runtime.arrays import Array, Ints, UserData
 from nearfit.selection.folds import Fold, make_folds
 
-USUAL_FOLDS = 5
+_USUAL_FOLDS = 5
+# Forwards in time, the rows make this many more periods than folds, so that even the first fold has some history.
+_FORWARD_FOLDS, _FORWARD_FOLDS_FOR_CHOOSING, _PERIODS_OF_HISTORY = 4, 3, 2
+# Folds are scored until they have held out this many rows and this many groups.
+_ENOUGH_ROWS, _ENOUGH_GROUPS = 2000, 100
+# On a large table a fold is smaller, down to a tenth, since a model that lacks a fifth of the rows looks clearly worse.
+_SMALLEST_SHARE, _FOLD_ROWS, _MOST_FOLD_ROWS = 0.1, 1000, 20_000
+_PERIODS_THAT_ERR_APART = 12
 
 
 def _restricted(folds: list[Fold], rows: Ints, n_rows: int) -> list[Fold]:
@@ -20,6 +28,13 @@ def _restricted(folds: list[Fold], rows: Ints, n_rows: int) -> list[Fold]:
     renumbered = [(places[train], places[test]) for train, test in folds]
     among = [(train[train >= 0], test[test >= 0]) for train, test in renumbered]
     return [(train, test) for train, test in among if len(train) and len(test)]
+
+
+def _period_of(moments: Ints, n_periods: int) -> Ints:
+    """Each row's place among consecutive, about equally full periods. No moment is split, so they may be fewer."""
+    ordered = np.sort(moments)
+    middles = (np.searchsorted(ordered, moments, "left") + np.searchsorted(ordered, moments, "right") - 1) // 2
+    return np.unique(middles * n_periods // len(moments), return_inverse=True)[1]
 
 
 @dataclass(frozen=True)
@@ -75,45 +90,84 @@ class Holdout:
         return self.groups is None and self.moments is None and not self.given
 
     @property
-    def n_units(self) -> int:
-        """How many rows, groups or moments there are to hold out."""
-        units = self.groups if self.moments is None else self.moments
-        return self.n_rows if units is None else len(np.unique(units))
+    def _n_groups(self) -> int:
+        return self.n_rows if self.groups is None else len(np.unique(self.groups))
 
-    def split(self, n_folds: int) -> list[Fold]:
-        """Folds that respect the groups or the order. They are fewer than asked, or none, if units are too few."""
-        n_units = self.n_units
-        if n_units < 2:
+    def _dealt(self, n_folds: int) -> list[Fold]:
+        """Folds at random that keep the groups together. They are fewer than asked, or none, if the groups are."""
+        n_folds = min(n_folds, self._n_groups)
+        if n_folds < 2:
             return []
-        if self.moments is not None:
-            periods = self._periods(n_folds + 1)
-            return [(np.sort(np.concatenate(periods[:turn])), periods[turn]) for turn in range(1, len(periods))]
-        folds = make_folds(min(n_folds, n_units), self.n_rows, classes=self.strata, groups=self.groups, seed=self.seed)
-        assert folds is not None
-        return folds
+        return make_folds(n_folds, self.n_rows, classes=self.strata, groups=self.groups, seed=self.seed) or []
 
-    def _periods(self, count: int) -> list[Ints]:
-        """The rows of consecutive, about equally full periods. No moment is split."""
+    def _without_shared_groups(self, train: Ints, test: Ints, turn: int) -> Fold:
+        """An earlier and a later period with no group in both. If most span both, a third of them are held out."""
+        if self.groups is None:
+            return train, test
+        if np.isin(self.groups[train], self.groups[test]).mean() > 0.5:
+            shuffled = np.random.default_rng(self.seed).permutation(np.unique(self.groups))
+            test = test[np.isin(self.groups[test], shuffled[turn % 3 :: 3])]
+        return train[~np.isin(self.groups[train], self.groups[test])], test
+
+    def forwards(self, n_folds: int, n_periods: int) -> list[Fold]:
+        """Each of the last periods, held out from the rows before it."""
         assert self.moments is not None
-        n_earlier = np.searchsorted(np.sort(self.moments), self.moments)
-        period_of = n_earlier * count // self.n_rows
-        return [np.flatnonzero(period_of == period) for period in np.unique(period_of)]
+        period_of = _period_of(self.moments, n_periods)
+        folds = [
+            self._without_shared_groups(np.flatnonzero(period_of < period), np.flatnonzero(period_of == period), period)
+            for period in range(1, period_of.max() + 1)[-n_folds:]
+        ]
+        return [(train, test) for train, test in folds if len(train) > 1 and len(test)]
+
+    def scoring_folds(self) -> list[Fold]:
+        """The folds that the estimate comes from. There are none if the groups or moments are too few."""
+        if self.given:
+            return list(self.given)
+        if self.moments is not None:
+            n_folds = self.n_folds or _FORWARD_FOLDS
+            return self.forwards(n_folds, n_folds + _PERIODS_OF_HISTORY)
+        n_groups = self._n_groups
+        by_size = min(self.n_rows // _FOLD_ROWS, round(1 / _SMALLEST_SHARE))
+        by_size = min(max(by_size, self.n_rows // _MOST_FOLD_ROWS), n_groups // _ENOUGH_GROUPS)
+        folds = self._dealt(self.n_folds or max(_USUAL_FOLDS, by_size))
+        share_needed = max(_ENOUGH_ROWS / self.n_rows, _ENOUGH_GROUPS / n_groups)
+        return folds[: math.ceil(share_needed * len(folds))]
 
     def choosing_folds(self) -> list[Fold] | None:
         """The folds on which settings are chosen, or None for leave-one-out."""
         if self.given:
             return list(self.given)
-        if self.rows_are_independent and self.n_folds is None:
+        if self.moments is not None:
+            n_folds = self.n_folds or _FORWARD_FOLDS_FOR_CHOOSING
+            return self.forwards(n_folds, n_folds + _PERIODS_OF_HISTORY) or None
+        if self.groups is None and self.n_folds is None:
             return None
-        return self.split(self.n_folds or USUAL_FOLDS) or None
+        return self._dealt(self.n_folds or _USUAL_FOLDS) or None
 
     def parts(self) -> list[Ints]:
         """All the rows in parts, each of which may learn from the targets of the others."""
         tests = [test for _, test in self.given]
         if len(tests) > 1 and (np.bincount(np.concatenate(tests), minlength=self.n_rows) == 1).all():
             return tests
+        if self.groups is not None and self._n_groups > 1:
+            return [test for _, test in self._dealt(MEAN_PARTS)]
         if self.moments is not None:
-            return self._periods(MEAN_PARTS)
-        if self.groups is not None and self.n_units > 1:
-            return [test for _, test in self.split(MEAN_PARTS)]
-        return shuffled_parts(self.n_rows)
+            period_of = _period_of(self.moments, MEAN_PARTS)
+            return [np.flatnonzero(period_of == period) for period in range(period_of.max() + 1)]
+        return [part for part in shuffled_parts(self.n_rows) if len(part)]
+
+    def units(self, rows: Ints) -> Ints:
+        """A code for each of some held-out rows that those which err together share: its group, period or self."""
+        if self.groups is not None:
+            return self.groups[rows]
+        return rows if self.moments is None else _period_of(self.moments[rows], _PERIODS_THAT_ERR_APART)
+
+    def describe(self, n_folds: int) -> str:
+        """How this many scoring folds held their rows out, in words."""
+        if self.given:
+            return f"the {n_folds} given splits"
+        if self.moments is not None:
+            how = f"{n_folds} later periods" if n_folds > 1 else "a later period"
+        else:
+            how = f"{n_folds} folds, held out from every choice" if n_folds > 1 else "held out from every choice"
+        return how if self.groups is None else f"{how}, keeping groups together"

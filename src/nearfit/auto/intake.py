@@ -1,6 +1,6 @@
 """From a user's X to `Inputs`: the reading that needs no labels, and so is done once however many folds follow."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -12,7 +12,7 @@ from nearfit.encoding.media import MediaEncoder
 from nearfit.encoding.roles import UNUSED_ROLES, Role, gaps_in, roles_of
 from nearfit.encoding.text import TextEncoder
 from nearfit.estimators.rows import objects_in
-from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, RowChoice, UserData
+from nearfit.runtime.arrays import Array, Floats, Matrix, RowChoice, UserData
 from nearfit.runtime.stored import Shape, require
 from nearfit.search.dense.points import require_finite
 from nearfit.search.metrics import Metric
@@ -153,13 +153,10 @@ class Intake:
         table, columns = learn_table(X)
         roles = roles_of(table)
         used = [name for name, role in roles.items() if role not in UNUSED_ROLES]
-        if not used:
-            raise ValueError(
-                f"No column is left to learn from (n_samples={table.n_rows}): "
-                "each one is empty, constant or an identifier."
-            )
-        all_numbers = all(roles[name] == "number" and not gaps_in(table.columns[name]).any() for name in used)
-        if metric and not all_numbers:
+        all_numbers = bool(used) and all(
+            roles[name] == "number" and not gaps_in(table.columns[name]).any() for name in used
+        )
+        if metric and used and not all_numbers:
             raise ValueError(f"The metric {metric!r} needs columns of numbers with no gaps.")
         medians = None
         if all_numbers and (metric or len(used) >= _MAYBE_VECTORS):
@@ -168,12 +165,20 @@ class Intake:
                 medians = _medians(sample)
                 if metric or len(used) > _SURELY_VECTORS:
                     roles |= dict.fromkeys(used, "vector")
-        named = has_names(X)
-        # Columns without names are matched by position, so all are needed.
-        needed = [column for column in columns if roles[column.name] not in UNUSED_ROLES or not named]
         width = 0 if medians is None else len(medians)
-        intake = cls(metric, metric_params, needed, roles, named, _media_encoders(roles, encoder), width, medians)
+        intake = cls(
+            metric, metric_params, columns, roles, has_names(X), _media_encoders(roles, encoder), width, medians
+        )
         return intake, intake.read_table(table)
+
+    def with_roles(self, roles: dict[str, Role]) -> Self:
+        """The same with the roles that were settled on, and reading only the columns that those need."""
+        if roles and all(role in UNUSED_ROLES for role in roles.values()):
+            raise ValueError("No column is left to learn from: each one is empty, constant or an identifier.")
+        # Columns without names are matched by position, so all are needed.
+        needed = [column for column in self.columns if roles[column.name] not in UNUSED_ROLES or not self.named]
+        columns = [Column(column.name, "text") if roles[column.name] == "entity" else column for column in needed]
+        return replace(self, columns=columns, roles=roles)
 
     def _check_state(self) -> None:
         kinds = {column.name: column.kind for column in self.columns}
@@ -200,15 +205,6 @@ class Intake:
     def _vector_names(self) -> list[str]:
         names = [name for name, role in self.roles.items() if role in ("number", "vector")]
         return names or [f"x{place}" for place in range(self.width)]
-
-    def copies_of_images(self, inputs: Inputs) -> Ints | None:
-        """If the rows are just images and some repeat, a number for each row that its copies share."""
-        used = [name for name, role in self.roles.items() if role not in UNUSED_ROLES]
-        if len(used) != 1 or self.roles[used[0]] != "image":
-            return None
-        numbers: dict[bytes, int] = {}
-        copies = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in inputs.blocks[used[0]]])
-        return copies if 1 < len(numbers) < len(copies) else None
 
     def shown(self, inputs: Inputs) -> Table:
         """The rows as explanations show them. Vectors and series mean nothing to a reader."""

@@ -1,7 +1,7 @@
 """What `AutoClassifier` and `AutoRegressor` share."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Annotated, Any, ClassVar, Self
@@ -11,18 +11,22 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from nearfit.auto import explain
-from nearfit.auto.blend import Blend
+from nearfit.auto.blend import BASELINE, Blend
 from nearfit.auto.estimate import Estimate, RowLosses, joined
-from nearfit.auto.findings import findings
-from nearfit.auto.fitting import HeldOut, fit_and_estimate
+from nearfit.auto.findings import FindingWarning
+from nearfit.auto.fitting import HeldOut
 from nearfit.auto.holdout import Holdout
 from nearfit.auto.intake import Inputs, Intake
 from nearfit.auto.members.base import Whole
 from nearfit.auto.members.registry import MEMBERS
 from nearfit.auto.members.ridge import Linear
 from nearfit.auto.members.vote import Vote
+from nearfit.auto.predictor import Predictor, Router
+from nearfit.auto.procedure import carry_out
+from nearfit.auto.survey.plan import survey
 from nearfit.auto.target import Target
 from nearfit.auto.task import Settings, Task
+from nearfit.encoding.columns import TableColumns
 from nearfit.encoding.media import MediaEncoder
 from nearfit.encoding.roles import Role
 from nearfit.encoding.unfamiliar import Unfamiliar, UnfamiliarValuesWarning
@@ -43,12 +47,19 @@ _FEWEST_TO_COMPARE, _MOST_OF_A_COLUMN = 20, 0.5
 _ROWS_COMPARED = 1000
 
 
+def require_level(level: float) -> None:
+    """Refuse a share of rows to cover that is not one."""
+    if not 0 < level < 1:
+        raise ValueError(f"The level must lie between 0 and 1, not {level}.")
+
+
 class AutoModel(Estimator):
     """The base of the auto models. Subclasses say how targets are read."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "model": [StrOptions({"auto", "knn", "linear"})],
         "cv": [Interval(Integral, 2, None, closed="left"), StrOptions({"loo"}), "cv_object"],
+        "time": [str, None],
         "rule": [StrOptions(set(RULES))],
         "metric": [str, None],
         "metric_params": [dict, None],
@@ -59,18 +70,18 @@ class AutoModel(Estimator):
     }
 
     estimate_: Estimate
-    held_out_: HeldOut
+    findings_: list[str]
     _intake: Intake
-    _blend: Blend
+    _router: Router
     _table: Table  # the training rows, as they are shown
     _y: Annotated[Array, Shape("n_rows")]  # class codes, or numbers
-    _held_out_at_random: bool
 
     def __init__(
         self,
         *,
         model: str = "auto",
         cv: UserData = None,
+        time: str | None = "auto",
         rule: str = "best",
         metric: str | None = None,
         metric_params: dict[str, Any] | None = None,
@@ -83,6 +94,7 @@ class AutoModel(Estimator):
     ) -> None:
         self.model = model
         self.cv = cv
+        self.time = time
         self.rule = rule
         self.metric = metric
         self.metric_params = metric_params
@@ -123,11 +135,10 @@ class AutoModel(Estimator):
             bandwidth=self.bandwidth,
         )
 
-    def _group_codes(self, groups: UserData, inputs: Inputs) -> Ints | None:
+    def _group_codes(self, groups: UserData, n_rows: int) -> Ints | None:
         if groups is None:
-            return self._intake.copies_of_images(inputs)  # or a held-out photo would be predicted from itself
-        names = label_targets(self, np.asarray(groups).astype(str), inputs.n_rows, many_outputs=False)
-        return encode_labels(names)[1]
+            return None
+        return encode_labels(label_targets(self, np.asarray(groups).astype(str), n_rows, many_outputs=False))[1]
 
     @fitting
     def fit(self, X: UserData, y: UserData, groups: UserData = None) -> Self:
@@ -148,46 +159,71 @@ class AutoModel(Estimator):
         self
             The fitted estimator.
         """
-        self._intake, inputs = Intake.learn(X, self.metric, self.metric_params, self.encoder)
-        if self.model == "linear" and self._intake.holds_objects:
+        intake, inputs = Intake.learn(X, self.metric, self.metric_params, self.encoder)
+        if self.model == "linear" and intake.holds_objects:
             raise ValueError(f"A linear model needs numbers, not the objects that {self.metric!r} compares.")
         target, self._y = self._learn_target(y, inputs.n_rows)
         if inputs.n_rows < _FEWEST_ROWS:
             raise ValueError(f"Fitting and scoring need at least {_FEWEST_ROWS} rows, but n_samples={inputs.n_rows}.")
 
         settings = self._settings()
-        holdout = Holdout(inputs.n_rows, settings.seed, target.strata(self._y), self._group_codes(groups, inputs))
-        task = Task(self._intake, inputs, target, self._y, holdout.following(self.cv, self._y), settings)
+        holdout = Holdout(
+            inputs.n_rows, settings.seed, target.strata(self._y), self._group_codes(groups, inputs.n_rows)
+        )
         with serial_blas:  # BLAS rounds differently on different numbers of threads.
-            self._blend, self.estimate_, self.held_out_ = fit_and_estimate(task)
+            plan = survey(intake, inputs, target, self._y, holdout.following(self.cv, self._y), self.time)
+            intake = intake.with_roles(plan.roles)
+            task = Task(intake, plan.roles, plan.inputs, target, self._y, plan.holdout, settings)
+            self._router, self.estimate_, self.findings_ = carry_out(plan, task)
 
-        self._intake = replace(self._intake, media=self._blend.preparation.media)
-        self._table = self._intake.shown(inputs)
-        self._held_out_at_random = task.holdout.rows_are_independent
-        if not self._intake.holds_objects:
-            self.n_features_in_ = len(self._intake.roles) or self._intake.width
-        if self._intake.named:
-            self.feature_names_in_ = np.array(list(self._intake.roles), object)
+        if plan.entity is not None and self._router.known is None:
+            intake = intake.with_roles(plan.roles | {plan.entity: "identifier"})
+        self._intake = replace(intake, media=self._blend.preparation.media)
+        self._table = intake.shown(plan.inputs)
+        if not intake.holds_objects:
+            self.n_features_in_ = len(intake.roles) or intake.width
+        if intake.named:
+            self.feature_names_in_ = np.array(list(intake.roles), object)
         self.n_samples_fit_ = inputs.n_rows
+        for finding in self.findings_:
+            warnings.warn(finding, FindingWarning, stacklevel=3)
         return self
+
+    @property
+    def _blend(self) -> Blend:
+        """The blend for new rows."""
+        return self._router.general.blend
 
     def _check_state(self) -> None:
         super()._check_state()
-        blend, held_out = self._blend, self.held_out_
+        target, intake = self._blend.target, self._intake
         require(self.n_samples_fit_ == len(self._y) == self._table.n_rows, "its parts disagree about the rows")
-        require(blend.target.holds(self._y) and blend.target.holds(held_out.answers), "its targets are not valid")
-        require(((held_out.rows >= 0) & (held_out.rows < len(self._y))).all(), "a held-out row does not exist")
-        require(blend.preparation.media == self._intake.media, "its encoders do not agree")
-        blend.preparation.columns.require_among(self._intake.columns)
-        whole = Whole(blend.preparation.columns, self._intake.block_names, blend.target, self.n_samples_fit_)
-        for member in blend.members:
-            member.require_part_of(whole)
+        require(target.holds(self._y), "its targets are not valid")
+        for predictor in self._router.predictors:
+            blend, rows = predictor.blend, predictor.held_out.rows
+            require(((rows >= 0) & (rows < len(self._y))).all(), "a held-out row does not exist")
+            require(
+                blend.target is target and blend.preparation.media.keys() == intake.media.keys(), "its parts differ"
+            )
+            blend.preparation.columns.require_among(intake.columns)
+            for member in blend.members:
+                member.require_part_of(Whole(blend.preparation.columns, intake.block_names, target, len(self._y)))
+        if self._router.known is not None:
+            TableColumns([self._router.known.column]).require_among(intake.columns)
+        if self._router.general.lookup is not None:
+            self._router.general.lookup.space.encoding.columns.require_among(intake.columns)
+
+    @property
+    def held_out_(self) -> HeldOut:
+        """The predictions behind the estimate."""
+        return self._router.general.held_out
 
     @property
     def treatments_(self) -> dict[str, str]:
         """What became of each column, in words."""
         roles = self._intake.roles
         words = self._blend.preparation.columns.describe(roles)
+        words |= {name: "identifier, used where it is known" for name, role in roles.items() if role == "entity"}
         words |= {name: "part of one vector" for name, role in roles.items() if role == "vector"}
         return words | {name: f"{encoder.kind}, by {encoder.description}" for name, encoder in self.encoders_.items()}
 
@@ -254,12 +290,6 @@ class AutoModel(Estimator):
         linear = self._blend.leading(Linear)
         return None if linear is None else linear.alpha
 
-    @property
-    def findings_(self) -> list[str]:
-        """Signs that the estimate looks better than new rows will."""
-        at_random = self._held_out_at_random
-        return findings(self._table, self.roles_, self._blend.target, self._y, self.estimate_, at_random=at_random)
-
     def _inputs(self, X: UserData) -> Inputs:
         self._require_fitted()
         with using_threads(self.n_jobs):
@@ -285,10 +315,21 @@ class AutoModel(Estimator):
         for rows in spans(inputs.n_rows, _ROWS_AT_ONCE):
             yield rows, inputs.take(rows)
 
+    def _answer(self, inputs: Inputs, ask: Callable[[Predictor, Inputs], Array]) -> Array:
+        """What `ask` gives for each row, a batch at a time."""
+        with using_threads(self.n_jobs):
+            return np.concatenate([self._router.answer(batch, ask) for _, batch in self._batches(inputs)])
+
     def _outputs(self, inputs: Inputs) -> Floats:
         """(n_rows, n_classes) probabilities or (n_rows, 1) numbers."""
+        return self._answer(inputs, Predictor.outputs)
+
+    def _losses(self, inputs: Inputs, y: Array) -> RowLosses:
         with using_threads(self.n_jobs):
-            return np.concatenate([self._blend.predict(batch) for _, batch in self._batches(inputs)])
+            outputs = self._router.general.member_outputs(inputs)
+        baseline = outputs.pop(BASELINE)
+        outputs |= {self._blend.name: self._outputs(inputs), BASELINE: baseline}
+        return {name: self._blend.target.losses(own, y) for name, own in outputs.items()}
 
     def unfamiliar(self, X: UserData) -> Unfamiliar:
         """Count the cells that are unlike the training rows': new gaps, new categories and far-off numbers.
@@ -323,12 +364,7 @@ class AutoModel(Estimator):
         self._check_alignment(X, y=y)
         inputs = self._read(X)
         truth = self._known_targets(y, inputs.n_rows)
-        parts = []
-        with using_threads(self.n_jobs):
-            for rows, batch in self._batches(inputs):
-                outputs = self._blend.predict_each(batch)
-                parts.append({name: self._blend.target.losses(own, truth[rows]) for name, own in outputs.items()})
-        return joined(parts)
+        return joined([self._losses(batch, truth[rows]) for rows, batch in self._batches(inputs)])
 
     def evaluate(self, X: UserData, y: UserData) -> Estimate:
         """Measure the members, the blend and the baseline on labelled rows.
@@ -342,7 +378,8 @@ class AutoModel(Estimator):
         Returns
         -------
         Estimate
-            Mean losses with their standard errors, in the form of `estimate_`.
+            Mean losses with their standard errors, in the form of `estimate_`. A regressor adds the `coverage` and
+            `width` of its 90% intervals.
         """
         return Estimate.of(self.losses(X, y), None, "given for testing")
 
@@ -364,7 +401,9 @@ class AutoModel(Estimator):
             raise ValueError(f"There is no row {row}: the rows are numbered from 0 to {inputs.n_rows - 1}.")
         query = inputs.take(slice(row, row + 1))
         with using_threads(self.n_jobs):
-            return explain.explain(self._blend, query, self._intake.shown(query), self._table, self._y)
+            return explain.explain(
+                self._router.predictor_for(query), query, self._intake.shown(query), self._table, self._y
+            )
 
     def rows_near(self, row: int, count: int) -> list[int]:
         """The training rows nearest to one of them, by the distance of the vote that has the most say.

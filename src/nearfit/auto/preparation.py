@@ -8,7 +8,8 @@ from typing import Any, Self, TypeVar, cast
 from nearfit.auto.intake import Inputs, Intake
 from nearfit.encoding.columns import TableColumns
 from nearfit.encoding.media import MediaEncoder
-from nearfit.runtime.arrays import Floats, Matrix
+from nearfit.encoding.roles import Role
+from nearfit.runtime.arrays import Floats, Ints, Matrix
 
 Result = TypeVar("Result")
 
@@ -34,6 +35,10 @@ class Prepared:
         """The number of rows."""
         return int(self.readings.shape[1])
 
+    def take(self, rows: Ints) -> Self:
+        """A copy of some of the rows."""
+        return type(self)(self.readings[:, rows], {name: block[rows] for name, block in self.blocks.items()})
+
     def once(self, key: Hashable, work: Callable[[], Result]) -> Result:
         """The result of work on these rows that several members need."""
         if key not in self._shared:
@@ -49,12 +54,14 @@ class Preparation:
     media: dict[str, MediaEncoder]
 
     @classmethod
-    def learn(cls, intake: Intake, inputs: Inputs, targets: Floats, earlier: "Preparation | None") -> Self:
+    def learn(
+        cls, intake: Intake, roles: dict[str, Role], inputs: Inputs, targets: Floats, earlier: "Preparation | None"
+    ) -> Self:
         """Summarise training rows. The features of an `earlier` preparation, on some of them, keep their meaning."""
         media = {name: copy.copy(encoder).learn(inputs.blocks[name]) for name, encoder in intake.media.items()}
         if earlier is None:
-            return cls(TableColumns.learn(inputs.table, intake.roles, targets), media)
-        return cls(earlier.columns.relearn(inputs.table, intake.roles, targets), media)
+            return cls(TableColumns.learn(inputs.table, roles, targets), media)
+        return cls(earlier.columns.relearn(inputs.table, roles, targets), media)
 
     def finish_blocks(self, inputs: Inputs) -> dict[str, Matrix]:
         """The blocks, with text and images in their final form."""

@@ -1,15 +1,18 @@
 """`AutoRegressor`."""
 
-import math
+from functools import partial
 
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from nearfit.auto.model import AutoModel
+from nearfit.auto.estimate import INTERVALS, USUAL_LEVEL, RowLosses
+from nearfit.auto.intake import Inputs
+from nearfit.auto.model import AutoModel, require_level
+from nearfit.auto.predictor import Predictor
 from nearfit.auto.target import Numbers
 from nearfit.estimators.scoring import Regressor
 from nearfit.estimators.targets import number_targets
-from nearfit.runtime.arrays import Floats, UserData
+from nearfit.runtime.arrays import Array, Floats, UserData
 from nearfit.runtime.stored import require
 
 
@@ -26,6 +29,9 @@ class AutoRegressor(Regressor, AutoModel):
     cv : int, "loo", splitter or list of index pairs, default=None
         How rows are held out. None chooses settings by leave-one-out, or by 5 folds if there are groups. A splitter
         or index pairs give the folds of the estimate, and those that are left within each choose the settings.
+    time : str or None, default="auto"
+        The column of dates or numbers that orders the rows. Each held-out row is then predicted from earlier ones only.
+        "auto" takes a date column that runs in the rows' order, if there is one. None says that there is none.
     rule : {"best", "one_se"}, default="best"
         Whether k and alpha are the best on held-out rows, or the simplest within one standard error of the best.
     metric : str, default=None
@@ -52,7 +58,8 @@ class AutoRegressor(Regressor, AutoModel):
         The losses of the members, the blend and the baseline on rows that took no part in any choice. Its `mean`,
         `se` and `baseline` give the headline loss, which is the mean squared error.
     findings_ : list of str
-        Signs that the estimate looks better than new rows will.
+        What was noticed about the data: an order in time, copies, a repeated identifier, a column that gives the target
+        away. `fit` also raises each as a `FindingWarning`.
     treatments_ : dict of str to str
         What became of each column.
     column_weights_ : dict of str to float
@@ -90,7 +97,7 @@ class AutoRegressor(Regressor, AutoModel):
         values = self._known_targets(y, n_rows)
         if n_rows > 1 and values.min() == values.max():
             raise ValueError(f"The target is {values[0]:g} in every row, so there is nothing to learn.")
-        return Numbers(), values.copy()
+        return Numbers.of(values), values.copy()
 
     def _known_targets(self, y: UserData, n_rows: int) -> Floats:
         values: Floats = column_or_1d(number_targets(self, y, n_rows), warn=True)
@@ -113,27 +120,21 @@ class AutoRegressor(Regressor, AutoModel):
         """
         return self._outputs(self._read(X))[:, 0]
 
-    def half_width(self, level: float = 0.9) -> float:
-        """Give how far the intervals reach on each side: the conformal quantile of the held-out absolute errors.
+    def _bounds(self, inputs: Inputs, level: float) -> Floats:
+        """Each row's prediction, lower bound and upper bound."""
+        require_level(level)
+        return self._answer(inputs, partial(Predictor.bounds, level=level))
 
-        Parameters
-        ----------
-        level : float, default=0.9
-            The share of new rows to cover, between 0 and 1.
-
-        Returns
-        -------
-        float
-            Infinite if the held-out rows are too few for the level.
-        """
-        self._require_fitted()
-        if not 0 < level < 1:
-            raise ValueError(f"The level must lie between 0 and 1, not {level}.")
-        errors = np.append(np.sort(self.held_out_.losses), np.inf)
-        return float(errors[math.ceil(level * len(errors) - 1e-9) - 1])
+    def _losses(self, inputs: Inputs, y: Array) -> RowLosses:
+        _, lower, upper = self._bounds(inputs, USUAL_LEVEL).T
+        of_intervals = {"coverage": np.where((lower <= y) & (y <= upper), 1.0, 0.0), "width": upper - lower}
+        return super()._losses(inputs, y) | {INTERVALS: of_intervals}
 
     def predict_interval(self, X: UserData, level: float = 0.9) -> Floats:
         """Give bounds that hold the truth for about `level` of new rows.
+
+        A row's interval is wider where held-out errors were larger, is lopsided where they were, and widens beyond the
+        training range of a column. It is infinite if the held-out rows were too few for the level.
 
         Parameters
         ----------
@@ -146,5 +147,20 @@ class AutoRegressor(Regressor, AutoModel):
         ndarray of shape (n_rows, 2)
             The lower and upper bounds.
         """
-        reach = self.half_width(level)
-        return np.add.outer(self.predict(X), [-reach, reach])
+        return self._bounds(self._read(X), level)[:, 1:]
+
+    def predict_with_interval(self, X: UserData, level: float = 0.9) -> Floats:
+        """Give what `predict` and `predict_interval` do, in the time of the second.
+
+        Parameters
+        ----------
+        X : rows in any form that `fit` takes, or a dict of one row
+        level : float, default=0.9
+            Between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 3)
+            The prediction, the lower bound and the upper bound.
+        """
+        return self._bounds(self._read(X), level)

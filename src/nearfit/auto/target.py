@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 
 from nearfit.auto.weights import averaging_weights, pooling_weights
 from nearfit.encoding.targets import commonest_classes, standardised
 from nearfit.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from nearfit.runtime.arrays import Array, Floats, Ints, UserData
+from nearfit.runtime.arrays import Array, Floats, Ints, Sparse, UserData
 from nearfit.runtime.stored import require
 from nearfit.selection.losses import LEAST_PROBABILITY, class_losses
 from nearfit.selection.softmax import fit_beta, softmax
@@ -22,6 +23,8 @@ from nearfit.tuning.ridge import class_columns, class_scores
 from nearfit.voting.sites import Targets
 
 _TOP = 5
+# Sorted rows have at most this many runs for each class. Ragged steps change by this share of their size.
+_MOST_RUNS, _RAGGED = 3, 0.5
 # Taking logarithms would round away the last-place lift that settles a tied vote.
 _WINNERS_LIFT = 1e-9
 
@@ -35,6 +38,7 @@ class Target(ABC):
     choosing_loss: ClassVar[str]
     # The loss that shows best how bad a single mistake was.
     mistake_loss: ClassVar[str]
+    has_intervals: ClassVar[bool]
     # The estimator that holds a vote.
     voter: ClassVar[type[Any]]
 
@@ -88,6 +92,26 @@ class Target(ABC):
     def outputs(self, scores: Floats) -> Floats:
         """(n_rows, n_classes) probabilities or (n_rows, 1) numbers."""
 
+    def within_limits(self, outputs: Floats) -> Floats:
+        """Outputs or bounds, kept to the values that the target can take."""
+        return outputs
+
+    @abstractmethod
+    def certain_outputs(self, y: Array) -> Sparse:
+        """The outputs, of shape (n_rows, n_scores), that are certain of these targets."""
+
+    @abstractmethod
+    def most_trust(self, n_rows: int) -> float:
+        """The largest share of an output that a rule may give, once it has held for this many rows."""
+
+    @abstractmethod
+    def looks_sorted(self, y: Array) -> bool:
+        """Whether rows in this order seem to have been sorted by their targets."""
+
+    def mean_loss(self, outputs: Floats, y: Array) -> float:
+        """The mean of the loss by which choices are made."""
+        return float(self.losses(outputs, y)[self.choosing_loss].mean())
+
     @abstractmethod
     def answers(self, outputs: Floats) -> Array:
         """Each row's likeliest class code, or its number."""
@@ -121,6 +145,7 @@ class Classes(Target):
     headline_loss: ClassVar[str] = "error"
     choosing_loss: ClassVar[str] = "log_loss"
     mistake_loss: ClassVar[str] = "log_loss"
+    has_intervals: ClassVar[bool] = False
     voter: ClassVar[type[Any]] = KNeighborsClassifier
 
     classes: Array
@@ -177,6 +202,17 @@ class Classes(Target):
     def outputs(self, scores: Floats) -> Floats:
         return softmax(scores)
 
+    def certain_outputs(self, y: Array) -> Sparse:
+        return sparse.csr_array((np.ones(len(y)), y, np.arange(len(y) + 1)), (len(y), self.n_classes))
+
+    def most_trust(self, n_rows: int) -> float:
+        return 1 - 1 / (n_rows + 2)
+
+    def looks_sorted(self, y: Array) -> bool:
+        n_runs = 1 + np.count_nonzero(np.diff(y))
+        rarest_runs = len(y) - np.bincount(y).max()  # Unsorted, there would be about one run or two for each of these.
+        return bool(n_runs == self.n_classes or n_runs <= min(_MOST_RUNS * self.n_classes, rarest_runs / 4))
+
     def answers(self, outputs: Floats) -> Ints:
         codes: Ints = outputs.argmax(axis=1)
         return codes
@@ -207,13 +243,21 @@ class Classes(Target):
 
 @dataclass(frozen=True, eq=False)
 class Numbers(Target):
-    """Numbers."""
+    """Numbers. If none in training was below 0, as with counts and prices, no prediction or bound is."""
 
     task: ClassVar[str] = REGRESSION
     headline_loss: ClassVar[str] = "mse"
     choosing_loss: ClassVar[str] = "mse"
     mistake_loss: ClassVar[str] = "mae"
+    has_intervals: ClassVar[bool] = True
     voter: ClassVar[type[Any]] = KNeighborsRegressor
+
+    never_negative: bool = False
+
+    @classmethod
+    def of(cls, y: Floats) -> "Numbers":
+        """The target for training rows with these numbers."""
+        return cls(never_negative=bool(y.min() >= 0))
 
     @property
     def n_classes(self) -> int:
@@ -248,7 +292,23 @@ class Numbers(Target):
         return outputs
 
     def outputs(self, scores: Floats) -> Floats:
-        return scores
+        return self.within_limits(scores)
+
+    def within_limits(self, outputs: Floats) -> Floats:
+        return np.maximum(outputs, 0) if self.never_negative else outputs
+
+    def certain_outputs(self, y: Array) -> Sparse:
+        return sparse.csr_array(y[:, None])
+
+    def most_trust(self, n_rows: int) -> float:
+        return 1.0
+
+    def looks_sorted(self, y: Array) -> bool:
+        steps = np.diff(y)
+        if (steps > 0).any() and (steps < 0).any():
+            return False
+        # A smooth function of the order takes even steps. Sorted measurements take ragged ones.
+        return bool(np.abs(np.diff(steps)).mean() > _RAGGED * np.abs(steps).mean())
 
     def answers(self, outputs: Floats) -> Floats:
         return outputs[:, 0]

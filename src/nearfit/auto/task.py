@@ -11,6 +11,7 @@ from nearfit.auto.holdout import Holdout
 from nearfit.auto.intake import Inputs, Intake
 from nearfit.auto.preparation import Preparation, Prepared
 from nearfit.auto.target import Target
+from nearfit.encoding.roles import Role
 from nearfit.runtime.arrays import Array, Floats, Ints, UserData
 from nearfit.selection.folds import Fold, sample_rows
 
@@ -58,6 +59,7 @@ class Task:
     """
 
     intake: Intake
+    roles: dict[str, Role]
     inputs: Inputs
     target: Target
     y: Array
@@ -81,7 +83,7 @@ class Task:
     @cached_property
     def preparation(self) -> Preparation:
         """What these rows show of their columns, text and images."""
-        return Preparation.learn(self.intake, self.inputs, self._mean_targets, self.earlier)
+        return Preparation.learn(self.intake, self.roles, self.inputs, self._mean_targets, self.earlier)
 
     @cached_property
     def rows(self) -> Prepared:
@@ -111,7 +113,7 @@ class Task:
 
     @cached_property
     def scored(self) -> Ints:
-        """The rows, in order, for which every member gives held-out scores."""
+        """The rows, in order, on which settings are chosen."""
         if self.scored_folds is None:
             return sample_rows(self.n_rows, MOST_SCORED, self.settings.seed + _SCORING_STREAM)
         return np.unique(np.concatenate([test for _, test in self.scored_folds]))

@@ -56,6 +56,7 @@ def _check_options(given: FitOptions) -> None:
         "--categorical": given.reading.categorical,
         "--missing": given.reading.missing,
         "--cv": given.cv,
+        "--time": given.time,
     }
     for flag, value in local_only.items():
         if value:

@@ -1,10 +1,12 @@
 """`nearfit fit`."""
 
 import json
+import warnings
 from pathlib import Path
 
 from nearfit.auto.classifier import AutoClassifier
 from nearfit.auto.estimate import Estimate
+from nearfit.auto.findings import FindingWarning
 from nearfit.auto.model import AutoModel
 from nearfit.auto.regressor import AutoRegressor
 from nearfit.cli.console import say, worded
@@ -24,6 +26,7 @@ from nearfit.reading.source import STANDARD_STREAM
 from nearfit.report import summary
 from nearfit.runtime.text import text_table
 from nearfit.storage.archive import save
+from nearfit.tables.columns import Column
 from nearfit.tables.labels import REGRESSION
 from nearfit.tables.origin import Origin
 from nearfit.tables.table import Table
@@ -32,11 +35,18 @@ _MOST_FINDINGS = 5
 _MOST_COEFFICIENTS = 60
 
 
+def _time(flag: str | None) -> str | None:
+    if flag is None:
+        return "auto"
+    return None if flag.lower() == "none" else flag
+
+
 def _unfitted(given: FitOptions, task: str | None) -> AutoModel:
     model_type = AutoRegressor if task == REGRESSION else AutoClassifier
     return model_type(
         model=given.model,
         cv=given.cv,
+        time=_time(given.time),
         rule=given.rule,
         metric=given.metric,
         metric_params={"window": given.window} if given.window else None,
@@ -82,14 +92,18 @@ def _fit_here(given: FitOptions) -> AutoModel:
     say(*rows.notes)
     rows, skipped = without_failures(rows, unreadable_images(rows, _image_encoders(rows, given.encoder)))
     say(*skipped)
+    warnings.simplefilter("ignore", FindingWarning)  # They are said below, after the notes on reading.
     model = _unfitted(given, rows.task).fit(rows.X, rows.y, rows.groups)
 
     needed = {column.name for column in model.columns_}
+    columns = [column for column in rows.columns if column.name in needed or object_metric(given.metric)]
+    # A later file may spell a new identifier with letters, though these had none.
+    columns = [Column(own.name, "text") if model.roles_.get(own.name) == "entity" else own for own in columns]
     has_lines = not (is_arrays(given.data) or is_images(given.data))
     model.origin_ = Origin(
         name=Path(given.data).name,
         target=target,
-        columns=[column for column in rows.columns if column.name in needed or object_metric(given.metric)],
+        columns=columns,
         missing=list(given.reading.missing),
         notes=[*map(worded, rows.notes), *skipped],
         lines=rows.written[LINE].to_numpy() if has_lines else None,
@@ -105,6 +119,7 @@ def _print_json(model: AutoModel, estimate: Estimate, given: FitOptions) -> None
         "k": model.n_neighbors_,
         "alpha": model.alpha_,
         "columns": model.treatments_,
+        "findings": model.findings_,
     }
     if given.model == "linear":
         facts["coefficients"] = model.coefficients_

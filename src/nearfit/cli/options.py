@@ -1,12 +1,11 @@
 """What each command was given. This imports nothing heavy, so that --help is quick."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from nearfit.reading.options import ReadOptions
 
 
-@dataclass(frozen=True, kw_only=True)
-class FitOptions:
+class FitOptions(NamedTuple):
     """The options of `nearfit fit`, under the names of their flags."""
 
     data: str
@@ -17,6 +16,7 @@ class FitOptions:
     task: str | None
     cv: int | str | None
     group: str | None
+    time: str | None
     rule: str
     drop: list[str]
     test: str | None
@@ -33,8 +33,7 @@ class FitOptions:
     reading: ReadOptions
 
 
-@dataclass(frozen=True, kw_only=True)
-class PredictOptions:
+class PredictOptions(NamedTuple):
     """The options of `nearfit predict`."""
 
     model: str
@@ -45,8 +44,7 @@ class PredictOptions:
     reading: ReadOptions
 
 
-@dataclass(frozen=True, kw_only=True)
-class EvaluateOptions:
+class EvaluateOptions(NamedTuple):
     """The options of `nearfit evaluate`."""
 
     model: str
@@ -56,8 +54,7 @@ class EvaluateOptions:
     reading: ReadOptions
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExplainOptions:
+class ExplainOptions(NamedTuple):
     """The options of `nearfit explain`."""
 
     model: str

@@ -153,6 +153,8 @@ class CategoryColumn:
 
     def features(self, style: Style) -> list[tuple[str, int]]:
         """The kind and the number of each feature."""
+        if style.codes:
+            return [("code", 0)]
         if len(self.levels) == 2:
             return [("which of two", 0)]
         n_listed = min(style.most_levels, len(self.levels) if style.lone_levels else self.n_repeated)
@@ -161,6 +163,8 @@ class CategoryColumn:
 
     def formula(self, kind: str, number: int, channel: int, *, bounded: bool) -> tuple[str, Formula]:
         """A feature's label and formula. `channel` is the first of this column's."""
+        if kind == "code":
+            return self.name, Ramp(channel + _CODE, 0.0, 1.0, 0.0, np.inf)
         if kind == "which of two":
             return self._label(1), Ramp(channel + _WHICH_OF_TWO, 0.0, 1.0, 0.0, 1.0)
         if kind == "level" and 0 <= number < len(self.levels):

@@ -79,6 +79,17 @@ class TableColumns:
         stops = list(accumulate(column.n_channels for column in self.columns))
         return [slice(stop - column.n_channels, stop) for column, stop in zip(self.columns, stops, strict=True)]
 
+    def ranges(self, names: list[str]) -> tuple[Ints, Floats, Floats]:
+        """The channels of these columns of numbers, and their least and greatest values, each as a column."""
+        wanted = set(names)
+        found = [
+            (channels.start, *column.knots[[0, -1]])
+            for column, channels in zip(self.columns, self.channels, strict=True)
+            if isinstance(column, NumberColumn) and column.name in wanted and len(column.knots) > 1
+        ]
+        channels, lows, highs = np.reshape(found, (-1, 3)).T
+        return channels.astype(np.int64), lows[:, None], highs[:, None]
+
     def read(self, table: Table) -> Floats:
         """The readings, of shape (n_channels, n_rows), from which every encoding's features follow."""
         readings = np.empty((self.channels[-1].stop if self.columns else 0, table.n_rows))

@@ -12,7 +12,9 @@ from nearfit.runtime.image_files import IMAGE_SUFFIXES
 from nearfit.tables.names import ID_NAME
 from nearfit.tables.table import EMPTY, Cells, Dates, Table, Text
 
-Role: TypeAlias = Literal["number", "date", "category", "text", "image", "vector", "empty", "constant", "identifier"]
+Role: TypeAlias = Literal[
+    "number", "date", "category", "text", "image", "vector", "entity", "empty", "constant", "identifier"
+]
 UNUSED_ROLES = ("empty", "constant", "identifier")
 
 _SAMPLE_ROWS = 2000

@@ -1,5 +1,6 @@
 """What each kind of model wants from a table's columns."""
 
+import sys
 from dataclasses import dataclass
 
 
@@ -15,6 +16,8 @@ class Style:
         Whether a skewed number also gets its rank.
     bends : bool
         Whether a number also gets a ramp between each pair of some quantiles.
+    codes : bool
+        Whether a category is just its code, which tells equal cells from different ones and nothing more.
     most_levels : int
         How many of a category's levels, from the most common, get an indicator.
     lone_levels : bool
@@ -26,6 +29,7 @@ class Style:
     bounded: bool
     ranks: bool = False
     bends: bool = False
+    codes: bool = False
     most_levels: int = 100
     lone_levels: bool = False
     means_above: int = 100
@@ -36,6 +40,9 @@ WEIGHTED = Style(bounded=True, ranks=True, most_levels=12, means_above=2)
 # For the blend's ridge.
 STRAIGHT = Style(bounded=False)
 CURVED = Style(bounded=True, bends=True)
+# For finding copies, and for the trees that forecast the size of errors. Neither may see mean targets.
+IDENTITY = Style(bounded=False, codes=True)
+BRIEF = Style(bounded=True, most_levels=8, means_above=sys.maxsize)
 
 # A plain model lets every level count: by an indicator or, past a number that keeps the fit quick, by its mean target.
 _MOST_PLAIN_LEVELS = 2000

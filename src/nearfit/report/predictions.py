@@ -28,16 +28,15 @@ def _outputs(model: Any, X: UserData, n_rows: int) -> Floats:
 
 def prediction_frame(model: Any, X: UserData, n_rows: int, level: float) -> pl.DataFrame:
     """`prediction`, then `p_<class>` for each class, or `lower` and `upper`."""
+    if isinstance(model, AutoRegressor):
+        bounded = model.predict_with_interval(X, level) if n_rows else np.empty((0, 3))
+        return pl.DataFrame(bounded, ["prediction", "lower", "upper"], orient="row")
     outputs = _outputs(model, X, n_rows)
     if hasattr(model, "classes_"):
         labels = pl.Series("prediction", model.classes_.tolist(), strict=False)
         columns = {f"p_{label}": column for label, column in zip(model.classes_.tolist(), outputs.T, strict=True)}
         return pl.DataFrame({"prediction": labels[outputs.argmax(axis=1)], **columns})
-    frame = pl.DataFrame({"prediction": outputs[:, 0]})
-    if not isinstance(model, AutoRegressor):
-        return frame
-    reach = model.half_width(level)
-    return frame.with_columns(lower=outputs[:, 0] - reach, upper=outputs[:, 0] + reach)
+    return pl.DataFrame({"prediction": outputs[:, 0]})
 
 
 def losses_of(model: Any, X: UserData, y: Array) -> RowLosses:

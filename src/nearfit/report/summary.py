@@ -97,7 +97,8 @@ def as_json(estimate: Estimate) -> dict[str, Any]:
         name: {loss: {"estimate": _json_number(mean), "se": _json_number(se)} for loss, (mean, se) in scores.items()}
         for name, scores in estimate.scores.items()
     }
-    return {
+    of_intervals = {"coverage": estimate.coverage, "width": estimate.width}
+    return {name: _json_number(score.mean) for name, score in of_intervals.items() if score} | {
         "task": CLASSIFICATION if estimate.loss == "error" else REGRESSION,
         "loss": estimate.loss,
         "estimate": estimate.mean,
@@ -106,5 +107,10 @@ def as_json(estimate: Estimate) -> dict[str, Any]:
         "model": estimate.model,
         "method": estimate.method,
         "n_scored": estimate.n_rows,
+        "applies_to": estimate.applies_to or None,
+        "alternatives": [
+            {"applies_to": applies_to, "estimate": mean, "se": _json_number(se)}
+            for applies_to, mean, se in estimate.alternatives
+        ],
         "models": models,
     }

@@ -49,6 +49,14 @@ def make_folds(
     return folds
 
 
+def count_repeats(folds: list[Fold] | None) -> float:
+    """How many times, on average, the folds hold out each row that they ever do."""
+    if folds is None or len(folds) == 1:
+        return 1.0
+    held_out = np.concatenate([test for _, test in folds])
+    return len(held_out) / int(np.count_nonzero(np.bincount(held_out)))
+
+
 def sample_rows(n_rows: int, most: int, seed: int = 0) -> Ints:
     """The numbers of all the rows or, if there are more than `most`, of that many at random. They ascend."""
     if n_rows <= most:

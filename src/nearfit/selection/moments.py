@@ -94,15 +94,17 @@ def mean_and_se(losses: Floats, groups: Array | None = None, weights: Floats | N
     return mean, len(pulls) * se_of_one_pull
 
 
-def summarise(folds: list[Moments], *, leave_one_out: bool) -> tuple[Floats, Floats, Floats | None]:
+def summarise(
+    folds: list[Moments], *, leave_one_out: bool, repeats: float = 1.0
+) -> tuple[Floats, Floats, Floats | None]:
     """The (n_candidates,) means and standard errors, and the (n_folds, n_candidates) fold losses.
 
     Leave-one-out passes all its rows as one fold, and gets no fold losses. It and a single split take the standard
-    error across rows.
+    error across rows. If the folds hold each row out `repeats` times, they count as that many times fewer.
     """
     folds = [fold for fold in folds if fold.weight]
     if not folds:
         raise ValueError("No held-out row has a positive weight, so nothing can be scored.")
     fold_losses = np.array([fold.mean for fold in folds])
     overall = folds[0] if len(folds) == 1 else Moments.of(fold_losses)
-    return overall.mean, overall.se, None if leave_one_out else fold_losses
+    return overall.mean, overall.se * math.sqrt(repeats), None if leave_one_out else fold_losses

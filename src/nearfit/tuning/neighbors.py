@@ -11,6 +11,7 @@ from nearfit.runtime.arrays import Floats, Ints
 from nearfit.runtime.threads import thread_map
 from nearfit.search.metrics import Metric
 from nearfit.selection.curve import Selection
+from nearfit.selection.folds import count_repeats
 from nearfit.selection.losses import NUMBER_LOSSES, residual_losses
 from nearfit.selection.moments import Moments, summarise
 from nearfit.tuning.problem import SAMPLE_ROWS, FoldNeighbours, HeldOutPredictions, Problem, sample_of, search_folds
@@ -131,7 +132,7 @@ def _smoothed_grids(
 
 def _selection(problem: Problem, ks: Ints, folds: list[Moments]) -> Selection:
     """The curve of one weighting. A selection runs from the simplest candidate, which is the largest k."""
-    mean, se, fold_losses = summarise(folds, leave_one_out=problem.folds is None)
+    mean, se, fold_losses = summarise(folds, leave_one_out=problem.folds is None, repeats=count_repeats(problem.folds))
     return Selection(
         parameter="k",
         loss=problem.loss,

@@ -9,7 +9,7 @@ from nearfit.linear.design import DesignBlock
 from nearfit.linear.heldout import HeldOutRidge
 from nearfit.runtime.arrays import Floats, Ints
 from nearfit.selection.curve import Selection
-from nearfit.selection.folds import sample_rows
+from nearfit.selection.folds import count_repeats, sample_rows
 from nearfit.selection.losses import NUMBER_LOSSES, class_losses, residual_losses
 from nearfit.selection.moments import Moments, summarise
 from nearfit.selection.softmax import fit_beta, softmax
@@ -91,5 +91,5 @@ def select_alpha(held_out: HeldOutRidge, loss: str, *, leave_one_out: bool, only
     betas = fit_temperatures(held_out, alphas) if needs_probabilities else np.ones(len(alphas))
     blocks_by_fold = held_out.map(partial(_block_moments, loss, betas), alphas, only)
     folds = [Moments.merged(blocks, len(alphas)) for blocks in blocks_by_fold]
-    mean, se, fold_losses = summarise(folds, leave_one_out=leave_one_out)
+    mean, se, fold_losses = summarise(folds, leave_one_out=leave_one_out, repeats=count_repeats(held_out.folds))
     return Selection("alpha", loss, alphas, mean, se, held_out.path.dof(alphas), fold_losses)

@@ -11,13 +11,6 @@ from nearfit.runtime.arrays import Floats
 from nearfit.selection.curve import Selection
 
 
-class Tuned(NamedTuple):
-    """A fitted member, and its held-out scores for `task.scored`, of shape (n_scored, n_scores)."""
-
-    member: "Member"
-    held_out: Floats
-
-
 class Whole(NamedTuple):
     """What all the members of one model must agree with."""
 
@@ -36,7 +29,7 @@ class Member(ABC):
 
     @classmethod
     @abstractmethod
-    def tune(cls, task: Task) -> list[Tuned]:
+    def tune(cls, task: Task) -> list[Self]:
         """Choose settings on the task's folds, and fit. There may be one for each block of input, or none."""
 
     @abstractmethod

@@ -3,15 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from nearfit.auto.members.base import Member, Tuned, Whole
+from nearfit.auto.members.base import Member, Whole
 from nearfit.auto.members.views import TableView, neighbourhoods
 from nearfit.auto.members.vote import fitted_like, vote_trials
-from nearfit.auto.members.weighting import cross_fitted
 from nearfit.auto.preparation import Prepared
 from nearfit.auto.target import Target
 from nearfit.auto.task import Task
 from nearfit.estimators.local import LocalLinearRegressor
-from nearfit.runtime.arrays import Floats, Ints
+from nearfit.runtime.arrays import Floats
 from nearfit.runtime.stored import Finite, require
 from nearfit.tuning.local import tune_local
 
@@ -36,7 +35,7 @@ class Local(Member):
     temperature: Finite
 
     @classmethod
-    def tune(cls, task: Task) -> list[Tuned]:
+    def tune(cls, task: Task) -> list[Self]:
         view, vote, _ = task.once(vote_trials)[-1]
         if not isinstance(view, TableView) or task.regressands.shape[1] > _MOST_REGRESSANDS:
             return []
@@ -44,13 +43,7 @@ class Local(Member):
         k, alpha, (_, fitted) = tune_local(vote, task.regressands, *_GRIDS[target.task])
         temperature = target.fit_temperature(fitted, task.y[task.scored])
         model = LocalLinearRegressor(k, alpha=alpha, metric="manhattan").fit(view.matrix(task.rows), task.regressands)
-
-        def fit_and_score(X: Floats, rows: Ints, queries: Floats | None) -> Floats:
-            predictions = fitted_like(model, X, task.regressands[rows]).predict(queries)
-            return target.scores_of_regression(predictions, temperature)
-
-        held_out = cross_fitted(task, target.scores_of_regression(fitted, temperature), fit_and_score)
-        return [Tuned(cls(target, view, model, temperature), held_out)]
+        return [cls(target, view, model, temperature)]
 
     def refit(self, task: Task) -> Self:
         view = self.view.following(task)

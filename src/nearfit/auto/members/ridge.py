@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from scipy import sparse
 
-from nearfit.auto.members.base import Member, Tuned, Whole
+from nearfit.auto.members.base import Member, Whole
 from nearfit.auto.members.design import LinearFeatures
 from nearfit.auto.preparation import Prepared
 from nearfit.auto.target import Target
@@ -95,22 +95,22 @@ class Linear(Member):
     slopes: dict[str, list[float]]
 
     @classmethod
-    def tune(cls, task: Task) -> list[Tuned]:
+    def tune(cls, task: Task) -> list[Self]:
         if task.intake.holds_objects:
             return []
-        straight, held_out = cls._tune_in_style(task, PLAIN_LINEAR if task.settings.plain else STRAIGHT)
+        straight = cls._tune_in_style(task, PLAIN_LINEAR if task.settings.plain else STRAIGHT)
         columns = task.preparation.columns.columns
         n_bends = sum(column.n_bends for column in columns if isinstance(column, NumberColumn))
         has_sparse_blocks = any(map(sparse.issparse, task.rows.blocks.values()))
         if task.settings.plain or has_sparse_blocks or not 0 < n_bends < _MOST_BENDS:
-            return [Tuned(straight, held_out)]
-        curved, curved_held_out = cls._tune_in_style(task, CURVED)
+            return [straight]
+        curved = cls._tune_in_style(task, CURVED)
         if curved.selection.mean.min() < straight.selection.mean.min():
-            return [Tuned(replace(curved, slopes=straight.slopes), curved_held_out)]
-        return [Tuned(straight, held_out)]
+            return [replace(curved, slopes=straight.slopes)]
+        return [straight]
 
     @classmethod
-    def _tune_in_style(cls, task: Task, style: Style) -> tuple[Self, Floats]:
+    def _tune_in_style(cls, task: Task, style: Style) -> Self:
         target = task.target
         features = LinearFeatures.of(task, style)
         X = features.matrix(task.rows)
@@ -124,7 +124,7 @@ class Linear(Member):
         fitted = task.in_scored_order(residuals.rows, residuals.predictions()[:, 0])
         temperature = target.fit_temperature(fitted, task.y[task.scored])
         solution = ridge.solve(alpha)
-        member = cls(
+        return cls(
             target=target,
             features=features,
             coefficients=solution.coefficients,
@@ -135,7 +135,6 @@ class Linear(Member):
             selection=selection,
             slopes={} if style.bends else _in_own_units(features, solution),
         )
-        return member, target.scores_of_regression(fitted, temperature)
 
     def refit(self, task: Task) -> Self:
         is_curved = self.features.encoding.bounded

@@ -9,9 +9,11 @@ from nearfit.auto.members.base import Whole
 from nearfit.auto.preparation import Prepared
 from nearfit.auto.task import Task
 from nearfit.encoding.columns import Encoding
+from nearfit.encoding.styles import WEIGHTED
 from nearfit.estimators.voting import Queries, VotingEstimator, shared_search
 from nearfit.runtime.arrays import Floats, Matrix
 from nearfit.runtime.stored import Shape, require
+from nearfit.tuning.columns import learn_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,15 @@ class BlockView:
 
 
 View: TypeAlias = TableView | BlockView
+
+
+def weighted_view(task: Task) -> TableView:
+    """The table with one learned weight for each feature of a Manhattan distance."""
+    encoding = Encoding.in_style(task.preparation.columns, WEIGHTED)
+    if not encoding.features:
+        return TableView(encoding, None)
+    features = encoding.matrix(task.rows.readings)
+    return TableView(encoding, learn_weights(features, task.y, task.target.n_classes, task.folds, task.settings.seed))
 
 
 def neighbourhoods(view: View, rows: Prepared, model: VotingEstimator) -> Queries:

@@ -1,6 +1,7 @@
 """The vote of the nearest rows: one for the table, and one for each block of vectors, objects, text or images."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -8,9 +9,8 @@ from scipy import sparse
 from sklearn.base import clone
 
 from nearfit.auto.intake import WHOLE
-from nearfit.auto.members.base import Member, Tuned, Whole
-from nearfit.auto.members.views import BlockView, TableView, View, neighbourhoods
-from nearfit.auto.members.weighting import cross_fitted, weighted_view
+from nearfit.auto.members.base import Member, Whole
+from nearfit.auto.members.views import BlockView, TableView, View, neighbourhoods, weighted_view
 from nearfit.auto.preparation import Prepared
 from nearfit.auto.target import Target
 from nearfit.auto.task import Task
@@ -22,6 +22,7 @@ from nearfit.runtime.arrays import Array, Floats, Ints, Matrix
 from nearfit.runtime.stored import require
 from nearfit.search.metrics import Metric
 from nearfit.selection.curve import Selection
+from nearfit.selection.folds import sample_rows
 from nearfit.tuning.candidates import candidate_ks, candidate_metrics, candidate_weightings
 from nearfit.tuning.neighbors import TunedVote, tune
 from nearfit.tuning.problem import Problem
@@ -35,6 +36,7 @@ _KERNELS = ("distance", "tricube")
 # Column weights are scaled so that exp(-distance) is a good kernel.
 _UNDER_LEARNED_WEIGHTS = Weighting("exponential", bandwidth=1.0)
 _UNDER_COSINE = Weighting("exponential", bandwidth=0.05)
+_SURROUNDING_ROWS, _ROWS_FOR_USUAL_DISTANCE = 12, 200
 
 
 class Trial(NamedTuple):
@@ -99,13 +101,7 @@ def _try_table(task: Task) -> Trial:
         return _try_view(
             task, TableView(Encoding.in_style(task.preparation.columns, plain_distances(task.n_rows)), None)
         )
-    trial = _try_view(task, task.once(weighted_view))
-    model = _voter(task, trial.tuned)
-
-    def fit_and_score(X: Floats, rows: Ints, queries: Floats | None) -> Floats:
-        return task.target.scores_of_voter(fitted_like(model, X, task.y[rows]), queries)
-
-    return trial._replace(held_out=cross_fitted(task, trial.held_out, fit_and_score))
+    return _try_view(task, task.once(weighted_view))
 
 
 def _clearly_better(task: Task, challenger: Trial, holder: Trial) -> bool:
@@ -142,12 +138,11 @@ class Vote(Member):
     selection: Selection
 
     @classmethod
-    def tune(cls, task: Task) -> list[Tuned]:
-        members = []
-        for view, tuned, held_out in task.once(vote_trials):
-            model = _voter(task, tuned).fit(view.matrix(task.rows), task.y)
-            members.append(Tuned(cls(task.target, view, model, tuned.selection), held_out))
-        return members
+    def tune(cls, task: Task) -> list[Self]:
+        return [
+            cls(task.target, view, _voter(task, tuned).fit(view.matrix(task.rows), task.y), tuned.selection)
+            for view, tuned, _ in task.once(vote_trials)
+        ]
 
     def refit(self, task: Task) -> Self:
         view = self.view.following(task)
@@ -164,6 +159,23 @@ class Vote(Member):
     def training_rows(self) -> Matrix:
         """The training rows in this vote's view."""
         return self.model._X
+
+    def _nearest(self, queries: Matrix) -> tuple[Floats, Ints]:
+        distances, rows = self.model.kneighbors(queries, min(_SURROUNDING_ROWS, self.model.n_samples_fit_))
+        return distances, rows
+
+    @cached_property
+    def _usual_distance(self) -> float:
+        """The median distance of a training row from its other neighbours."""
+        sample = sample_rows(self.model.n_samples_fit_, _ROWS_FOR_USUAL_DISTANCE)
+        distances, _ = self._nearest(self.training_rows[sample])
+        return float(np.median(distances[:, 1:].mean(axis=1))) or 1.0
+
+    def surroundings(self, rows: Prepared) -> Floats:
+        """Each row's distance from its neighbours, over the usual one, and the spread of their numbers; (n_rows, 2)."""
+        distances, neighbours = self._nearest(self.view.matrix(rows))
+        spreads = self.model._y[neighbours].std(axis=1)
+        return np.column_stack([distances.mean(axis=1) / self._usual_distance, spreads])
 
     def require_part_of(self, whole: Whole) -> None:
         is_of_the_target = self.target is whole.target and type(self.model) is self.target.voter

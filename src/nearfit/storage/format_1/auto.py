@@ -173,13 +173,20 @@ def auto_model(record: Record) -> Record:
     }
     held_out = dict(old["_record"].fields)
     held_out["answers"] = held_out.pop("predictions")
+    intervals = None
+    if record.kind == "AutoRegressor":  # Every row has the same width, from the absolute errors.
+        ascending = np.argsort(held_out["answers"])
+        misses = np.column_stack([held_out["losses"][ascending]] * 2)
+        fields = {"predictions": held_out["answers"][ascending], "misses": misses, "two_sided": False}
+        fields |= {"widths": None, "bounded": []}
+        intervals = Record("Intervals", fields)
+    predictor = {"blend": Record("Blend", blend), "held_out": Record("HeldOut", held_out), "intervals": intervals}
     new = {
         "_intake": Record(
             "Intake", intake | {"media": ensemble["media"], "medians": _medians(ensemble, intake, cells)}
         ),
-        "_blend": Record("Blend", blend),
+        "_router": Record("Router", {"general": Record("Predictor", predictor)}),
         "_table": Record("Table", {"n_rows": old["n_samples_fit_"], "columns": cells}),
-        "_held_out_at_random": not old["_grouped"] and old["cv"] is None,
-        "held_out_": Record("HeldOut", held_out),
+        "findings_": [],
     }
     return Record(record.kind, old | new)

@@ -1,0 +1,128 @@
+"""Rows that have a copy in training. The blend is tuned for new rows, so these take their copies' targets too."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Self
+
+import numpy as np
+from scipy import sparse
+
+from nearfit.auto.intake import Inputs
+from nearfit.auto.survey.copies import Copies, exact_copies, find_copies
+from nearfit.auto.target import Target
+from nearfit.encoding.columns import Encoding, TableColumns
+from nearfit.encoding.roles import Role
+from nearfit.encoding.styles import IDENTITY
+from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, Sparse
+from nearfit.runtime.stored import Finite, Shape, require
+from nearfit.search.index import Index
+from nearfit.search.metrics import Metric
+
+_TRUSTS = np.append(np.linspace(0, 0.9, 10), [0.95, 0.98, 0.99, 0.999, 1])
+_ROWS_FOR_SPREAD = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class CopySpace:
+    """The rows as they are compared: every column, on an even scale, and nothing that is learned from targets."""
+
+    encoding: Encoding
+
+    @classmethod
+    def of(cls, inputs: Inputs, roles: dict[str, Role]) -> Self:
+        """The space of some training rows."""
+        return cls(Encoding.in_style(TableColumns.learn(inputs.table, roles, None), IDENTITY))
+
+    def _parts(self, inputs: Inputs) -> list[Matrix]:
+        parts = list(inputs.blocks.values())
+        if self.encoding.features:
+            parts.append(self.encoding.matrix(self.encoding.columns.read(inputs.table)))
+        return parts
+
+    def points(self, inputs: Inputs) -> Floats | None:
+        """The rows, of shape (n_rows, width), or None if a part of them is not dense numbers."""
+        parts = self._parts(inputs)
+        if not parts or any(sparse.issparse(part) or part.dtype == object for part in parts):
+            return None
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def find_copies(self, inputs: Inputs, y: Array, target: Target) -> Copies | None:
+        """The copies among training rows, if there are more than chance gives."""
+        points = self.points(inputs)
+        if points is None:
+            return exact_copies(self._parts(inputs), y, target)
+        are_all_categories = not inputs.blocks and all(feature.kind == "code" for feature in self.encoding.features)
+        if are_all_categories and points.shape[1] < 8:  # A few categories have few combinations, which all recur.
+            return None
+        sample = points[:: len(points) // _ROWS_FOR_SPREAD + 1].astype(np.float64)
+        return find_copies(points, y, target, spread=float(sample.std(axis=0).mean()) if inputs.blocks else 1.0)
+
+
+def _totals(sets: Ints, y: Array, target: Target) -> Sparse:
+    """Each set's summed outputs, of shape (n_sets, n_scores)."""
+    members = sparse.csr_array((np.ones(len(sets)), (sets, np.arange(len(sets)))))
+    return sparse.csr_array(members @ target.certain_outputs(y))
+
+
+@dataclass(frozen=True, eq=False)
+class CopyLookup:
+    """The training rows, to find a query's copies among.
+
+    Attributes
+    ----------
+    points : ndarray of shape (n_rows, width)
+    sets : ndarray of shape (n_rows,)
+        A code that copies share.
+    trust : float
+        The share of a prediction that comes from the copies' own targets.
+    """
+
+    space: CopySpace
+    target: Target
+    points: Annotated[Array, Shape("n_rows width")]
+    y: Annotated[Array, Shape("n_rows")]
+    sets: Annotated[Ints, Shape("n_rows")]
+    radius: Finite
+    trust: Finite
+
+    @classmethod
+    def fit(
+        cls, space: CopySpace, copies: Copies, inputs: Inputs, y: Array, target: Target, rows: Ints, outputs: Floats
+    ) -> Self | None:
+        """Learn how far to trust copies, from the blend's held-out `outputs` for some `rows`."""
+        points = space.points(inputs)
+        n_others = np.bincount(copies.sets)[copies.sets[rows]] - 1
+        if points is None or not n_others.any():
+            return None
+        rows, outputs, n_others = rows[n_others > 0], outputs[n_others > 0], n_others[n_others > 0]
+        of_others = _totals(copies.sets, y, target)[copies.sets[rows]] - target.certain_outputs(y[rows])
+        means = of_others.toarray() / n_others[:, None]
+        trusts = _TRUSTS[_TRUSTS <= target.most_trust(len(rows))]
+        losses = [target.mean_loss(trust * means + (1 - trust) * outputs, y[rows]) for trust in trusts]
+        return cls(space, target, points, y, copies.sets, copies.radius, float(trusts[np.argmin(losses)]))
+
+    def _check_state(self) -> None:
+        require(self.target.holds(self.y) and 0 <= self.trust <= 1, "its copies' targets are not valid")
+        require(((self.sets >= 0) & (self.sets < len(self.sets))).all(), "its copies are not numbered validly")
+
+    @cached_property
+    def _index(self) -> Index:
+        return Metric.parse("euclidean").index(self.points)
+
+    @cached_property
+    def _totals_and_counts(self) -> tuple[Sparse, Ints]:
+        return _totals(self.sets, self.y, self.target), np.bincount(self.sets)
+
+    def mixed_into(self, outputs: Floats, inputs: Inputs) -> Floats:
+        """Outputs of shape (n_rows, n_scores), moved towards the mean target of each row's copies if it has any."""
+        distances, rows = self._index.query(self.space.points(inputs), 1)
+        has_copy = distances[:, 0] <= self.radius
+        if not has_copy.any():
+            return outputs
+        totals, counts = self._totals_and_counts
+        sets = self.sets[rows[has_copy, 0]]
+        mixed = outputs.copy()
+        mixed[has_copy] = (
+            self.trust * totals[sets].toarray() / counts[sets, None] + (1 - self.trust) * outputs[has_copy]
+        )
+        return mixed

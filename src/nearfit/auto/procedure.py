@@ -1,0 +1,106 @@
+"""Carry out a plan: fit the predictors that it calls for, and say whom each estimate applies to."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nearfit.auto.estimate import Estimate
+from nearfit.auto.fitting import Fit, fit_and_estimate, score_fold
+from nearfit.auto.lookup import CopyLookup
+from nearfit.auto.predictor import KnownEntities, Predictor, Router
+from nearfit.auto.survey.plan import Plan
+from nearfit.auto.task import Task
+from nearfit.encoding.categories import CategoryColumn
+from nearfit.runtime.arrays import Ints
+
+_FEWEST_TO_TRY_LATEST = 100
+_PERIODS_OF_OTHER_DATES = 5
+# One loss is clearly above another if it is so by this many standard errors, and by this share.
+_CLEARLY, _MATERIALLY = 2.0, 0.05
+
+
+class Outcome(NamedTuple):
+    """The fitted procedure, its estimate, and what was noticed on the way."""
+
+    router: Router
+    estimate: Estimate
+    findings: list[str]
+
+
+def _clearly_worse(task: Task, estimate: Estimate, other: Estimate) -> bool:
+    higher, lower = (own.scores[own.model][task.target.choosing_loss] for own in (estimate, other))
+    gap = higher.mean - lower.mean
+    return bool(gap > _CLEARLY * np.hypot(higher.se, lower.se) and gap > _MATERIALLY * lower.mean)
+
+
+def _estimate_for_latest(task: Task, fit: Fit, moments: Ints) -> Estimate | None:
+    """The blend's losses on the latest rows by some date, when it learns from the earlier ones."""
+    folds = replace(task.holdout, moments=moments).forwards(1, _PERIODS_OF_OTHER_DATES)
+    if not folds or task.n_rows < _FEWEST_TO_TRY_LATEST:
+        return None
+    _, scored = score_fold(task, folds[0])
+    weights = fit.blend.weights_by_label()
+    if not weights.keys() <= scored.scores.keys():
+        return None
+    blended = np.sum([weight * scored.scores[label] for label, weight in weights.items()], axis=0)
+    y = task.y[scored.rows]
+    outputs = {fit.estimate.model: task.target.outputs(blended), "baseline": scored.baseline}
+    losses = {name: task.target.losses(own, y) for name, own in outputs.items()}
+    return Estimate.of(losses, task.holdout.units(scored.rows), "the latest rows")
+
+
+def _with_later_dates(task: Task, plan: Plan, fit: Fit, outcome: Outcome) -> Outcome:
+    for name, moments in plan.other_dates.items():
+        latest = _estimate_for_latest(task, fit, moments)
+        if latest is None or not _clearly_worse(task, latest, fit.estimate):
+            continue
+        estimate = outcome.estimate.beside(latest, f"rows with a later {name!r} than any of these")
+        finding = (
+            f"The rows with the latest {name!r} are clearly harder to predict from the others. If new rows will be "
+            "later still, expect that loss, and name this column as the time."
+        )
+        applies_to = estimate.applies_to or f"rows whose {name!r} lies among these"
+        outcome = Outcome(outcome.router, replace(estimate, applies_to=applies_to), [*outcome.findings, finding])
+    return outcome
+
+
+def _with_known_entities(task: Task, plan: Plan, outcome: Outcome) -> Outcome:
+    """Add a predictor that uses the identifier, if that clearly helps."""
+    assert plan.entity is not None and plan.among_known is not None
+    name = plan.entity
+    known_task = replace(task, roles=task.roles | {name: "category"}, holdout=plan.among_known)
+    fit = fit_and_estimate(known_task)
+    if not _clearly_worse(task, outcome.estimate, fit.estimate):
+        return outcome
+    column = CategoryColumn.learn(name, task.inputs.table.columns[name], None)
+    assert column is not None
+    known = KnownEntities(column, Predictor.of(known_task, fit, plan.time))
+    estimate = outcome.estimate.beside(fit.estimate, f"further rows of a known {name!r}")
+    finding = (
+        f"{name!r} is an identifier with {len(column.levels):,} values, and it carries the target. The estimate is for "
+        "rows of a new one. Rows of a known one are predicted with its help, and have an estimate of their own."
+    )
+    estimate = replace(estimate, applies_to=f"rows of a new {name!r}")
+    return Outcome(replace(outcome.router, known=known), estimate, [*outcome.findings, finding])
+
+
+def carry_out(plan: Plan, task: Task) -> Outcome:
+    """Fit and score a task that holds its rows out as the plan says."""
+    fit = fit_and_estimate(task)
+    general = Predictor.of(task, fit, plan.time)
+    estimate = fit.estimate
+    if plan.copies is not None:
+        lookup = CopyLookup.fit(*plan.copies, task.inputs, task.y, task.target, fit.scored.rows, fit.outputs)
+        general = replace(general, lookup=lookup)
+        estimate = replace(estimate, applies_to="rows that have no copy among these")
+    if plan.time is not None:
+        estimate = replace(estimate, applies_to=f"rows that come later by {plan.time!r}")
+
+    outcome = Outcome(Router(general), estimate, plan.findings)
+    if plan.entity is not None:
+        outcome = _with_known_entities(task, plan, outcome)
+    outcome = _with_later_dates(task, plan, fit, outcome)
+    if estimate.mean + estimate.se >= estimate.baseline:
+        return outcome._replace(findings=[*outcome.findings, "The model is not clearly better than the baseline."])
+    return outcome

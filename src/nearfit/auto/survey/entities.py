@@ -1,0 +1,99 @@
+"""A column that says whose each row is, such as a patient's ID.
+
+Its cells look like those of an ordinary category. The difference is whether later rows will be of new ones, which the
+table cannot show, so this goes mostly by the column's name.
+"""
+
+import re
+
+import numpy as np
+
+from nearfit.encoding.roles import Role, gaps_in
+from nearfit.runtime.arrays import Array, Floats, Ints
+from nearfit.tables.names import ID_NAME
+from nearfit.tables.table import Cells, Table, Text
+
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_INDIVIDUALS = frozenset([
+    "account", "animal", "author", "borrower", "client", "customer", "device", "donor", "driver", "employee",
+    "household", "individual", "member", "mrn", "participant", "patient", "person", "pid", "player", "respondent",
+    "session", "speaker", "student", "subj", "subject", "uid", "user", "userid", "worker",
+])  # fmt: skip
+_NAMING = frozenset(["code", "id", "name", "no", "nr", "num", "number", "ref"])
+# These stay the same few, whatever they are called by.
+_STANDING_KINDS = frozenset([
+    "area", "brand", "category", "city", "class", "country", "county", "day", "district", "language", "month",
+    "postcode", "province", "region", "state", "status", "town", "type", "zip", "zipcode", "zone",
+])  # fmt: skip
+_OPAQUE_CODE = re.compile(r"(?i)(?=.*\d)[0-9a-f-]{12,}")
+_FEWEST_ENTITIES, _FEWEST_ROWS_EACH = 10, 1.2
+# With this many groups, whole numbers do not match them one to one by chance.
+_MANY_GROUPS = 30
+
+
+def codes_of(cells: Cells) -> Ints | None:
+    """A code for each distinct text or whole number, or None for other cells. Each empty cell gets its own."""
+    gaps = gaps_in(cells)
+    values: Array
+    if isinstance(cells, Text):
+        values = cells.codes
+    elif isinstance(cells, np.ndarray) and (cells[~gaps] == cells[~gaps].round()).all():
+        values = cells
+    else:
+        return None
+    return np.unique(np.where(gaps, np.nan, values), return_inverse=True, equal_nan=False)[1]
+
+
+def as_text(cells: Cells) -> Text:
+    """IDs as text, whether or not they were written as numbers."""
+    if isinstance(cells, Text):
+        return cells
+    numbers, codes = np.unique(np.asarray(cells), return_inverse=True)
+    return Text.from_codes(codes, [None if np.isnan(number) else f"{number:.0f}" for number in numbers.tolist()])
+
+
+def _looks_like_an_identifier(name: str, cells: Cells) -> bool:
+    words = {word.lower() for word in _WORDS.findall(name)}
+    if words & _STANDING_KINDS:
+        return False
+    names_an_individual = bool(words) and words <= _INDIVIDUALS | _NAMING and not words <= _NAMING - {"name"}
+    # "number of students" is a count.
+    counts = not isinstance(cells, Text) and words & {"num", "number"} and not name.lower().endswith(("num", "number"))
+    has_opaque_codes = isinstance(cells, Text) and all(map(_OPAQUE_CODE.fullmatch, cells.distinct[:100]))
+    return bool(ID_NAME.fullmatch(name) or (names_an_individual and not counts) or has_opaque_codes)
+
+
+def _n_pairs(codes: Ints, groups: Ints) -> int:
+    return len(np.unique(codes.astype(np.int64) * (groups.max() + 1) + groups))
+
+
+def _could_be_entities(name: str, cells: Cells, codes: Ints, groups: Ints | None) -> bool:
+    n_entities = int(codes.max()) + 1
+    if n_entities < _FEWEST_ENTITIES or len(codes) < _FEWEST_ROWS_EACH * n_entities:
+        return False
+    if groups is None:
+        return _looks_like_an_identifier(name, cells)
+    if _n_pairs(codes, groups) > n_entities:  # It cuts across the groups, which the user says are what will be new.
+        return False
+    names_the_groups = n_entities == groups.max() + 1 and (isinstance(cells, Text) or n_entities >= _MANY_GROUPS)
+    return names_the_groups or _looks_like_an_identifier(name, cells)
+
+
+def _share_between(codes: Ints, values: Floats) -> float:
+    """How much of the variance of standardised values lies between the codes, beyond what chance gives."""
+    counts = np.bincount(codes)
+    within = np.square(values - (np.bincount(codes, values) / counts)[codes]).sum() / (len(codes) - len(counts))
+    return float(1 - within)
+
+
+def find_entities(table: Table, roles: dict[str, Role], values: Floats, groups: Ints | None) -> tuple[str, Ints] | None:
+    """The name and codes of the repeated identifier that says most about (n_rows,) standardised targets, if any."""
+    found = {}
+    for name, cells in table.columns.items():
+        is_candidate = roles[name] in ("number", "category") and (
+            groups is not None or _looks_like_an_identifier(name, cells)
+        )
+        codes = codes_of(cells) if is_candidate else None
+        if codes is not None and _could_be_entities(name, cells, codes, groups):
+            found[name] = codes
+    return max(found.items(), key=lambda item: _share_between(item[1], values), default=None)

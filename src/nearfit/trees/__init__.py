@@ -1,0 +1,1 @@
+"""Decision trees as plain arrays, and their training by scikit-learn."""
