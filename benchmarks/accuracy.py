@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 from scipy.stats import gmean
-from sklearn import ensemble, neighbors
+from sklearn import neighbors
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, train_test_split
 
@@ -118,54 +118,6 @@ def probabilities():
         ratios.append(over_splits(name, plain_knn) / over_splits(name, tuned_knn)["log_loss"])
         row(name, *ratios[-1])
     row("geometric mean", *gmean(ratios))
-
-
-@cache
-def auto_model(name, seed):
-    return (nearfit.AutoRegressor if name in NUMBERS else nearfit.AutoClassifier)().fit(
-        split(name, seed)[0], split(name, seed)[2]
-    )
-
-
-def boosting(name, seed):
-    kind = ensemble.HistGradientBoostingRegressor if name in NUMBERS else ensemble.HistGradientBoostingClassifier
-    X, test = for_peers(name, seed)
-    return losses(name, seed, kind(random_state=0).fit(X, split(name, seed)[2]), test)
-
-
-def accuracy():
-    header("table", "loss", "nearfit", "over tuned kNN", "over gradient boosting")
-    ratios = {}
-    for name in tables(CLASSES | NUMBERS):
-        found = over_splits(name, lambda name, seed: losses(name, seed, auto_model(name, seed), split(name, seed)[1]))
-        peers = over_splits(name, tuned_knn), over_splits(name, boosting)
-        for loss, ours in found.items():
-            ratios.setdefault(loss, []).append([ours / peer[loss] for peer in peers])
-            row(name, loss, ours, *ratios[loss][-1])
-    for loss, own in ratios.items():
-        row("geometric mean", loss, "", *gmean(own))
-
-
-def honesty():
-    header("table", "splits with the test loss within 2 standard errors", "90% intervals cover")
-    within = []
-
-    def measure(name, seed):
-        model, (_, test, _, truth) = auto_model(name, seed), split(name, seed)
-        claimed, found = model.estimate_, model.evaluate(test, truth)
-        within.append(abs(found.mean - claimed.mean) <= 2 * np.hypot(claimed.se, found.se))
-        bounds = model.predict_interval(test) if name in NUMBERS else np.full((1, 2), np.nan)
-        return {"within": within[-1], "covered": ((bounds[:, 0] <= truth) & (truth <= bounds[:, 1])).mean()}
-
-    for name in tables(CLASSES | NUMBERS):
-        found = over_splits(name, measure)
-        row(name, f"{found['within']:.0%}", f"{found['covered']:.1%}" * (name in NUMBERS))
-    row("all", f"{sum(within)} of {len(within)}", "")
-    rngs = map(np.random.default_rng, range(10))
-    noise = [
-        nearfit.AutoClassifier().fit(rng.normal(size=(200, 100)), np.arange(200) % 2).estimate_.mean for rng in rngs
-    ]
-    row("shuffled labels, 200 × 100", f"mean estimate of 10: {np.mean(noise):.1%} error", "")
 
 
 def features():

@@ -8,12 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from sklearn import neighbors
-from sklearn.model_selection import GridSearchCV
 
 import nearfit
 
-from accuracy import NUMBERS, split, standardised, tables
 from harness import DATA, header, race, race_header, row, timed, vectors, wanted
 
 # Started from a small process, because a child's peak memory begins at its parent's.
@@ -38,24 +35,6 @@ def write_table(path, n_rows):
     pl.DataFrame(X.round(5)).rename(lambda name: name.replace("column_", "x")).with_columns(
         y=np.where(y, "yes", "no")
     ).write_csv(path)
-
-
-def auto():
-    race_header()
-    for name in tables(["pendigits", "magic", "california_housing"]):
-        (X, _, y, _), numbers = split(name, 7), name in NUMBERS
-        search = GridSearchCV(
-            neighbors.KNeighborsRegressor() if numbers else neighbors.KNeighborsClassifier(),
-            {"n_neighbors": range(1, 51)},
-        )
-        race(
-            f"whole auto fit, {name}",
-            lambda X=X, y=y, numbers=numbers: (nearfit.AutoRegressor if numbers else nearfit.AutoClassifier)().fit(
-                X, y
-            ),
-            {"GridSearchCV": lambda name=name, y=y, search=search: search.fit(standardised(name, 7)[0], y)},
-            lambda ours, theirs: ours.estimate_.mean < ours.estimate_.baseline,
-        )
 
 
 def files():

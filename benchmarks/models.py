@@ -1,7 +1,10 @@
 """Tuning k, and the linear models."""
 
+from functools import partial
+
 import numpy as np
 from sklearn import linear_model
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -88,4 +91,36 @@ def linear():
                 {"intelex": fitted(sklearnex.linear_model)},
                 agrees,
                 "",
+            )
+
+
+def kernels():
+    race_header()
+    for kernel, n_rows, width in [
+        ("laplacian", 1000, 10),
+        ("laplacian", 5000, 50),
+        ("rbf", 1000, 10),
+        ("rbf", 5000, 50),
+    ]:
+        X, Q = np.split(np.random.default_rng(0).normal(size=(2 * n_rows, width)), 2)
+        y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2]
+
+        def fit_and_predict(kind, kernel=kernel, X=X, y=y, Q=Q):
+            return lambda: kind(kernel=kernel).fit(X, y).predict(Q)
+
+        if wanted(name := f"KernelRidge, {kernel}, {n_rows:,} × {width}"):
+            race(
+                name, fit_and_predict(nearfit.KernelRidge), {"scikit-learn": fit_and_predict(KernelRidge)}, np.allclose
+            )
+    alphas = np.geomspace(1e-3, 100, 20)
+    for kernel in ("laplacian", "rbf"):
+        X = np.random.default_rng(0).normal(size=(2000, 20))
+        y = np.sin(X[:, 0]) + X[:, 1] * X[:, 2] + np.random.default_rng(1).normal(size=2000)
+        search = GridSearchCV(KernelRidge(kernel=kernel), {"alpha": alphas}, scoring="neg_mean_squared_error")
+        if wanted(name := f"KernelRidgeCV, {kernel}, 2,000 × 20, 20 alphas"):
+            race(
+                name,
+                partial(nearfit.KernelRidgeCV(alphas, kernel=kernel).fit, X, y),
+                {"GridSearchCV": partial(search.fit, X, y)},
+                lambda ours, theirs: np.isclose(ours.best_score_, theirs.best_score_, rtol=0.05),
             )

@@ -15,10 +15,11 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 SUITES = {
     "search": ["wide", "hard", "grid", "metrics", "scaling"],
-    "models": ["tuning", "linear"],
+    "models": ["tuning", "linear", "kernels"],
     "objects": ["objects"],
-    "accuracy": ["probabilities", "accuracy", "honesty", "features"],
-    "commands": ["auto", "files", "encoding", "cluster"],
+    "accuracy": ["probabilities", "features"],
+    "suite": ["accuracy", "without_trees", "honesty", "auto"],
+    "commands": ["files", "encoding", "cluster"],
 }
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy.stats import gmean
 
 import nearfit
+from nearfit.runtime.threads import thread_count
 
 from harness import DATA, header, row, wanted
 
@@ -90,9 +91,7 @@ def measured(name, members=None):
     """One row of figures for each split."""
     figures = []
     for train, y_train, X, y in splits(name):
-        started = time.perf_counter()
-        model = unfitted(name, **({"members": members} if members else {})).fit(train, y_train)
-        seconds = time.perf_counter() - started
+        seconds, model = seconds_and_result(unfitted(name, members=members).fit, train, y_train)
         losses = (of_numbers if is_regression(name) else of_classes)(model, X, y)
         figures.append(
             losses | {"honest": is_honest(model, train, X, y), "seconds": seconds, "rows": len(train) + len(X)}
@@ -131,6 +130,10 @@ def accuracy():
     compare_with_catboost()
 
 
+def without_trees():
+    compare_with_catboost(("knn", "local", "linear", "kernel"))
+
+
 def honesty():
     header("table", "90% intervals or sets cover", "least fifth", "most fifth", "interval score", "honest splits")
     verdicts = []
@@ -140,3 +143,41 @@ def honesty():
         shares = [f"{means[key]:.1%}" if key in means else "" for key in ("covered", "worst fifth", "best fifth")]
         row(name, *shares, means.get("interval score", ""), f"{honest.sum()} of {len(honest)}")
     row("all", "", "", "", "", f"{sum(verdicts)} of {len(verdicts)}")
+    rngs = map(np.random.default_rng, range(10))
+    if wanted("shuffled labels"):
+        models = [nearfit.AutoClassifier().fit(rng.normal(size=(200, 100)), np.arange(200) % 2) for rng in rngs]
+        print(f"\nOn ten tables of noise, the mean estimate is {np.mean([own.estimate_.mean for own in models]):.1%}.")
+
+
+def seconds_and_result(work, *arguments):
+    started = time.perf_counter()
+    result = work(*arguments)
+    return time.perf_counter() - started, result
+
+
+def one_row_seconds(model, cells):
+    return np.median([seconds_and_result(model.predict, cells)[0] for _ in range(60)])
+
+
+def auto():
+    """One fit of each, on the first split. Each predicts one row in the form that it takes fastest."""
+    import catboost
+
+    header("table", "training rows", "nearfit, s", "CatBoost, s", "ratio", "one row, ms", "CatBoost, ms", "ratio")
+    ratios = []
+    for name in ("penguins", "concrete"):  # Loads the compiled kernels.
+        unfitted(name).fit(*next(splits(name))[:2])
+    for name in filter(tables().__contains__, TIMED):
+        train, y, X, _ = next(splits(name))
+        words = list(train.select_dtypes(exclude="number").columns)
+        as_words = train.astype(dict.fromkeys(words, str)).fillna(dict.fromkeys(words, "missing"))
+        kind = catboost.CatBoostRegressor if is_regression(name) else catboost.CatBoostClassifier
+        peer = kind(cat_features=words, thread_count=thread_count(), verbose=False, allow_writing_files=False)
+        theirs, _ = seconds_and_result(peer.fit, as_words, y)
+        ours, model = seconds_and_result(unfitted(name).fit, train, y)
+        our_row = 1000 * one_row_seconds(model, X.iloc[:1].to_dict("records"))
+        their_row = 1000 * one_row_seconds(peer, as_words.iloc[0].tolist())
+        ratios.append((ours / theirs, our_row / their_row))
+        row(name, len(train), ours, theirs, ratios[-1][0], our_row, their_row, ratios[-1][1])
+    of_fit, of_row = gmean(ratios)
+    row("geometric mean", "", "", "", of_fit, "", "", of_row)

@@ -10,7 +10,15 @@ X = pd.DataFrame(RNG.normal(size=(40, 2)), columns=["a", "b"])
 Y = (X["a"] > 0).astype(int)
 SORTED = X.sort_values("b")
 NAMES = ["KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsClassifierCV", "KNeighborsRegressorCV"]
-NAMES += ["LocalLinearRegressor", "LinearRegression", "Ridge", "RidgeCV", "RidgeClassifierCV"]
+NAMES += [
+    "LocalLinearRegressor",
+    "LinearRegression",
+    "Ridge",
+    "RidgeCV",
+    "RidgeClassifierCV",
+    "KernelRidge",
+    "KernelRidgeCV",
+]
 
 pytestmark = pytest.mark.filterwarnings("error:.*different orders", "ignore::nearfit.GridEdgeWarning")
 

@@ -27,7 +27,7 @@ def test_it_finds_the_columns_that_matter(regressor):
     assert set(list(regressor.column_weights_)[:2]) == {"size", "colour"}
     assert regressor.treatments_["id"] == "dropped: identifier"
     assert regressor.treatments_["day"].startswith("date")
-    assert list(regressor.estimate_.scores) == ["knn", "local", "linear", "blend", "baseline"]
+    assert list(regressor.estimate_.scores) == ["knn", "local", "linear", "kernel", "trees", "blend", "baseline"]
     assert 0.15 < regressor.estimate_.mean < 0.45  # The noise has variance 0.25.
 
 
@@ -42,9 +42,9 @@ def test_columns_are_matched_by_name_in_any_frame(regressor):
 def test_an_explanation_accounts_for_the_members(regressor):
     query = pd.DataFrame(people(1, seed=5))
     told = regressor.explain(query)
-    members = regressor._router.general.member_outputs(regressor._intake.read(query))
-    assert told.neighbors["weight"].dot(told.neighbors["target"]) == pytest.approx(members["knn"].item())
-    assert sum(told.linear_terms.values()) + PRICES.mean() == pytest.approx(members["linear"].item())
+    vote, linear = (AutoRegressor(members=[name]).fit(X, PRICES).explain(query) for name in ("knn", "linear"))
+    assert vote.neighbors["weight"].dot(vote.neighbors["target"]) == pytest.approx(vote.prediction)
+    assert sum(linear.linear_terms.values()) + PRICES.mean() == pytest.approx(linear.prediction)
     assert told.rows["id"].to_list() == X["id"][told.neighbors["row"].to_list()].tolist()
     assert told.prediction == regressor.predict(query)[0]
 

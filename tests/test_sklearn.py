@@ -17,6 +17,7 @@ import nearfit
 
 NAMES = ["NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsClassifierCV"]
 NAMES += ["KNeighborsRegressorCV", "LocalLinearRegressor", "LinearRegression", "Ridge", "RidgeCV", "RidgeClassifierCV"]
+NAMES += ["KernelRidge", "KernelRidgeCV"]
 X = np.random.default_rng(0).normal(size=(90, 3))
 
 

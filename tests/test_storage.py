@@ -148,6 +148,7 @@ FORGED += [
     "auto_vectors",
     "command_line",
 ]
+FORGED_SINCE_FORMAT_2 = ["kernel_ridge", "kernel_ridge_cv", "auto_kernels", "auto_trees"]
 N_FORGERIES = 60
 VALUES = [None, -1, 0, 10**9, 0.0, 1e308, True, "x", [], {"float": "nan"}, {"float": "inf"}, {"array": "arrays/0.npy"}]
 VALUES += [{"dict": []}, {"same": 0}]
@@ -169,11 +170,12 @@ def originals(tmp_path_factory):
     """The members and the rows of some models, in format 1 and in the current format."""
     home = tmp_path_factory.mktemp("originals")
     all_cases, found = cases(home), {}
-    for name in FORGED:
+    for name in FORGED + FORGED_SINCE_FORMAT_2:
         model, rows, y = all_cases[name]
         with chdir(home):
             nearfit.save(fit(model, rows, y), home / name)
-        found[name, 1] = members(ROOT / f"tests/formats/1/{name}.nearfit"), rows
+        if name in FORGED:
+            found[name, 1] = members(ROOT / f"tests/formats/1/{name}.nearfit"), rows
         found[name, FORMAT] = members(home / name), rows
     return found
 
@@ -202,8 +204,9 @@ def forge(parts, rng):
     return parts | {"model.json": json.dumps(manifest).encode()}
 
 
-@pytest.mark.parametrize("version", [1, FORMAT])
-@pytest.mark.parametrize("name", FORGED)
+@pytest.mark.parametrize(
+    ("name", "version"), [(name, 1) for name in FORGED] + [(name, FORMAT) for name in FORGED + FORGED_SINCE_FORMAT_2]
+)
 @pytest.mark.filterwarnings("ignore")
 def test_a_forged_file_is_refused_or_gives_finite_answers(originals, tmp_path, name, version):
     parts, rows = originals[name, version]

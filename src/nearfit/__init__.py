@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from nearfit.encoding.table import TableEncoder as TableEncoder
     from nearfit.encoding.text import TextEncoder as TextEncoder
     from nearfit.encoding.unfamiliar import UnfamiliarValuesWarning as UnfamiliarValuesWarning
+    from nearfit.estimators.kernel_ridge import KernelRidge as KernelRidge
+    from nearfit.estimators.kernel_ridge import KernelRidgeCV as KernelRidgeCV
     from nearfit.estimators.linear import LinearRegression as LinearRegression
     from nearfit.estimators.linear import Ridge as Ridge
     from nearfit.estimators.linear_cv import RidgeClassifierCV as RidgeClassifierCV
@@ -44,6 +46,7 @@ _MODULES = {
     "auto.classifier": ["AutoClassifier"],
     "auto.findings": ["FindingWarning"],
     "auto.regressor": ["AutoRegressor"],
+    "estimators.kernel_ridge": ["KernelRidge", "KernelRidgeCV"],
     "estimators.linear": ["LinearRegression", "Ridge"],
     "estimators.linear_cv": ["RidgeCV", "RidgeClassifierCV"],
     "estimators.local": ["LocalLinearRegressor"],

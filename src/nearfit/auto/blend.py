@@ -1,17 +1,16 @@
 """Everything that is learned from one training set: the preparation of rows, the members and their weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, TypeVar
 
 import numpy as np
 
 from nearfit.auto.members.base import Member
-from nearfit.auto.members.registry import MEMBERS
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.preparation import Preparation, Prepared
 from nearfit.auto.target import Target
-from nearfit.auto.task import Task
+from nearfit.auto.weights import Mix
 from nearfit.runtime.arrays import Floats
 from nearfit.runtime.stored import Shape, require
 
@@ -22,90 +21,78 @@ BLEND, BASELINE = "blend", "baseline"
 
 @dataclass(frozen=True, eq=False)
 class Blend:
-    """Members whose weighted scores are added.
+    """Members whose calibrated scores are weighted and added.
 
     Attributes
     ----------
+    name : str
+        What the estimate calls it: "blend", or the member's name if only one was tried.
+    calibrations : list of Mix
+        For each member, what turns its readings of the target into one score.
     baseline : ndarray of shape (n_scores,)
         The share of each class, or the mean.
+    guide : Vote or None
+        A vote that earned no weight. It never predicts, and is kept to find each row's neighbours.
     """
 
+    name: str
     target: Target
     preparation: Preparation
     members: Annotated[list[Member], Shape("n_members")]
-    weights: Annotated[Floats, Shape("n_members")]
+    calibrations: Annotated[list[Mix], Shape("n_members")]
+    mix: Mix
     baseline: Annotated[Floats, Shape("n_scores")]
-
-    @classmethod
-    def tune(cls, task: Task) -> Self:
-        """Tune every allowed member. They have equal weights until held-out rows give better ones."""
-        members = [member for name in task.settings.members for member in MEMBERS[name].tune(task)]
-        equal = np.full(len(members), 1 / len(members))
-        return cls(task.target, task.preparation, members, equal, task.target.baseline(task.y))
-
-    def weighted(self, weights: dict[str, float]) -> Self:
-        """Just the members that have these labels, with their weights."""
-        members = [member for member in self.members if member.label in weights]
-        return replace(self, members=members, weights=np.array([weights[member.label] for member in members]))
-
-    def refit(self, task: Task) -> Self:
-        """The same choices, fitted on a task that has more rows."""
-        task = replace(task, earlier=self.preparation)
-        members = [member.refit(task) for member in self.members]
-        return replace(self, preparation=task.preparation, members=members, baseline=task.target.baseline(task.y))
+    guide: Vote | None = None
 
     def _check_state(self) -> None:
-        require(self.members and (self.weights >= 0).all(), "its members have no valid weights")
+        weights = self.mix.weights
+        require(0 < len(self.members) == len(weights) and (weights >= 0).all(), "its members have no valid weights")
         require(len(self.baseline) == self.target.n_scores, "its baseline does not match its target")
 
-    @property
-    def name(self) -> str:
-        """What the estimate calls the final model."""
-        return BLEND if len(self.members) > 1 else self.members[0].name
+    @cached_property
+    def by_weight(self) -> list[Member]:
+        """The members from the heaviest, and then the guide."""
+        members = [self.members[place] for place in np.argsort(-self.mix.weights, kind="stable")]
+        return members if self.guide is None else [*members, self.guide]
 
     def leading(self, kind: type[Kind]) -> Kind | None:
         """The member of a kind that has the most weight."""
-        by_weight = [self.members[place] for place in np.argsort(-self.weights, kind="stable")]
-        return next((member for member in by_weight if isinstance(member, kind)), None)
-
-    def leaders(self) -> list[Member]:
-        """The leading member of each kind that is present."""
-        return [member for member in map(self.leading, MEMBERS.values()) if member is not None]
-
-    def weights_by_label(self) -> dict[str, float]:
-        """Each member's weight."""
-        return {member.label: weight for member, weight in zip(self.members, self.weights.tolist(), strict=True)}
+        return next((member for member in self.by_weight if isinstance(member, kind)), None)
 
     def shares(self) -> dict[str, float]:
         """Each member's share of the weight, by its label."""
-        total = float(self.weights.sum()) or 1.0
-        return {label: weight / total for label, weight in self.weights_by_label().items()}
+        shares = self.mix.weights / (self.mix.weights.sum() or 1)
+        return {member.label: share for member, share in zip(self.members, shares.tolist(), strict=True)}
 
     @cached_property
-    def _widest_search_first(self) -> list[tuple[Member, float]]:
-        """The members and their weights, in an order that lets later ones reuse an earlier one's search."""
-        pairs = zip(self.members, self.weights.tolist(), strict=True)
-        return sorted(pairs, key=lambda pair: -pair[0].n_neighbours)
+    def _widest_search_first(self) -> list[int]:
+        """The members' places, in an order that lets later ones reuse an earlier one's search."""
+        return sorted(range(len(self.members)), key=lambda place: -self.members[place].n_neighbours)
+
+    def _scores(self, rows: Prepared) -> Floats:
+        """Every member's calibrated scores, of shape (n_members, n_rows, n_scores)."""
+        scores = np.empty((len(self.members), rows.n_rows, self.target.n_scores))
+        for place in self._widest_search_first:
+            scores[place] = self.calibrations[place].of(self.members[place].predict(rows))
+        return scores
 
     def outputs(self, rows: Prepared) -> Floats:
         """(n_rows, n_classes) probabilities or (n_rows, 1) numbers."""
-        scores = np.zeros((rows.n_rows, self.target.n_scores))
-        for member, weight in self._widest_search_first:
-            if weight:
-                scores += weight * member.predict(rows)
-        return self.target.outputs(scores)
-
-    def scores_by_label(self, rows: Prepared) -> dict[str, Floats]:
-        """Every member's own scores."""
-        return {member.label: member.predict(rows) for member, _ in self._widest_search_first}
+        return self.target.outputs(self.mix.of(self._scores(rows)))
 
     def member_outputs(self, rows: Prepared) -> dict[str, Floats]:
-        """The outputs of each kind of member, and of the baseline."""
-        scores = self.scores_by_label(rows)
-        outputs = {member.name: self.target.outputs(scores[member.label]) for member in self.leaders()}
+        """The outputs of the heaviest member of each name, and of the baseline."""
+        scores = dict(zip(self.members, self._scores(rows), strict=True))
+        leaders = {member.name: member for member in reversed(self.by_weight) if member in scores}
+        outputs = {member.name: self.target.outputs(scores[leaders[member.name]]) for member in self.members}
         return outputs | {BASELINE: np.tile(self.baseline, (rows.n_rows, 1))}
 
     def surroundings(self, rows: Prepared) -> Floats:
         """How far each row lies from its neighbours, and how much their numbers vary; (n_rows, 2). Zero if no vote."""
-        vote = self.leading(Vote)
-        return np.zeros((rows.n_rows, 2)) if vote is None else vote.surroundings(rows)
+        return surroundings(self.members if self.guide is None else [*self.members, self.guide], rows)
+
+
+def surroundings(members: list[Member], rows: Prepared) -> Floats:
+    """The surroundings by the last vote among some members, which is the table's if it has one."""
+    votes = [member for member in members if isinstance(member, Vote)]
+    return votes[-1].surroundings(rows) if votes else np.zeros((rows.n_rows, 2))

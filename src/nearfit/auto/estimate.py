@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 
 from nearfit.auto.blend import BASELINE, BLEND
-from nearfit.auto.members.registry import MEMBERS
+from nearfit.auto.members.registry import TITLES
 from nearfit.runtime.arrays import Floats, Ints
 from nearfit.runtime.stored import require
 from nearfit.runtime.text import printable, text_table
@@ -135,7 +135,7 @@ class Estimate:
 
     def _check_state(self) -> None:
         require(
-            {self.model, BASELINE} <= self.scores.keys() <= {*MEMBERS, BLEND, BASELINE}, "its estimate lacks a model"
+            {self.model, BASELINE} <= self.scores.keys() <= {*TITLES, BLEND, BASELINE}, "its estimate lacks a model"
         )
         losses = self.scores[self.model].keys()
         needed = {"error"} if "error" in losses else {"mse", "rmse"}
@@ -165,7 +165,7 @@ class Estimate:
         """A table of every model's losses, with a heading row."""
         losses = [loss for loss in _LOSS_TITLES if loss in self.scores[self.model]]
         guess = "majority class" if self.loss == "error" else "mean"
-        titles = {name: kind.title for name, kind in MEMBERS.items()} | {BLEND: BLEND, BASELINE: f"baseline ({guess})"}
+        titles = TITLES | {BLEND: BLEND, BASELINE: f"baseline ({guess})"}
         body = [[titles[model], *(own[loss].text(loss) for loss in losses)] for model, own in self.scores.items()]
         return [["model", *(_LOSS_TITLES[loss] for loss in losses)], *body]
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from nearfit.auto.blend import Blend
 from nearfit.auto.intake import WHOLE, Inputs
+from nearfit.auto.members.base import Comparable
 from nearfit.auto.members.ridge import Linear
 from nearfit.auto.members.views import TableView
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.predictor import Predictor
+from nearfit.auto.preparation import Prepared
 from nearfit.runtime.arrays import Array, Floats
 from nearfit.runtime.text import cell_text, text_table
 from nearfit.tables.table import Table
@@ -34,7 +36,7 @@ def _by_column(columns: list[str], values: Floats) -> dict[str, float]:
 
 def column_weights(blend: Blend) -> dict[str, float]:
     """Each column's share of the distance between two typical rows."""
-    for vote in blend.members:
+    for vote in blend.by_weight:
         if isinstance(vote, Vote) and isinstance(vote.view, TableView):
             X = np.asarray(vote.training_rows)
             sample = X[:: len(X) // _ROWS_FOR_TYPICAL_GAPS + 1].astype(np.float64)
@@ -122,10 +124,12 @@ def explain(predictor: Predictor, query: Inputs, shown_query: Table, training: T
     blend, target = predictor.blend, predictor.blend.target
     outputs = predictor.outputs(query)
     row = blend.preparation.apply(query)
-    vote, linear = blend.leading(Vote), blend.leading(Linear)
-
-    nobody = np.empty(0, np.int64), np.empty(0), np.empty(0)
-    voters, distances, shares = nobody if vote is None else vote.model.voters(vote.view.matrix(row))[0]
+    linear = blend.leading(Linear)
+    has_table = bool(blend.preparation.columns.columns)
+    prepared_training = Prepared(blend.preparation.columns.read(training) if has_table else np.empty((0, 0)), {})
+    found = (member.comparable(row, prepared_training) for member in blend.by_weight)
+    nobody = Comparable(np.empty(0, np.int64), np.empty(0), np.empty(0))
+    voters, distances, shares = next((rows for rows in found if rows is not None), nobody)
     voters_targets = pl.Series(target.labels(y[voters]).tolist(), strict=False)
     likeliest = np.argsort(-outputs[0], kind="stable")[: target.n_classes]
     return Explanation(

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearfit.encoding.targets import MEAN_PARTS, shuffled_parts
 from nearfit.runtime.arrays import Array, Ints, UserData
-from nearfit.selection.folds import Fold, make_folds
+from nearfit.selection.folds import Fold, folds_among, make_folds
 
 _USUAL_FOLDS = 5
 # Forwards in time, the rows make this many more periods than folds, so that even the first fold has some history.
@@ -19,15 +19,6 @@ _ENOUGH_ROWS, _ENOUGH_GROUPS = 2000, 100
 # On a large table a fold is smaller, down to a tenth, since a model that lacks a fifth of the rows looks clearly worse.
 _SMALLEST_SHARE, _FOLD_ROWS, _MOST_FOLD_ROWS = 0.1, 1000, 20_000
 _PERIODS_THAT_ERR_APART = 12
-
-
-def _restricted(folds: list[Fold], rows: Ints, n_rows: int) -> list[Fold]:
-    """The folds among some of the rows, renumbered. Those left with nothing on one side go."""
-    places = np.full(n_rows, -1)
-    places[rows] = np.arange(len(rows))
-    renumbered = [(places[train], places[test]) for train, test in folds]
-    among = [(train[train >= 0], test[test >= 0]) for train, test in renumbered]
-    return [(train, test) for train, test in among if len(train) and len(test)]
 
 
 def _period_of(moments: Ints, n_periods: int) -> Ints:
@@ -81,7 +72,7 @@ class Holdout:
             strata=None if self.strata is None else self.strata[rows],
             groups=None if self.groups is None else self.groups[rows],
             moments=None if self.moments is None else self.moments[rows],
-            given=tuple(_restricted(list(self.given), rows, self.n_rows)),
+            given=tuple(folds_among(list(self.given), rows, self.n_rows)),
         )
 
     @property
@@ -155,6 +146,12 @@ class Holdout:
             period_of = _period_of(self.moments, MEAN_PARTS)
             return [np.flatnonzero(period_of == period) for period in range(period_of.max() + 1)]
         return [part for part in shuffled_parts(self.n_rows) if len(part)]
+
+    def representatives(self) -> Ints:
+        """One row of each group if the groups are many, and otherwise all the rows."""
+        if self.groups is None or self._n_groups < _ENOUGH_GROUPS:
+            return np.arange(self.n_rows)
+        return np.sort(np.unique(self.groups, return_index=True)[1])
 
     def units(self, rows: Ints) -> Ints:
         """A code for each of some held-out rows that those which err together share: its group, period or self."""

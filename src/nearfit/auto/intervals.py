@@ -172,7 +172,7 @@ class Intervals:
             return np.full(len(predictions), overall)
         middles = [band[len(band) // 2] for band in np.array_split(self.predictions, n_bands)]
         own = np.array([conformal_quantile(band, level) for band in np.array_split(misses, n_bands)])
-        return np.interp(predictions, middles, _OWN_SHARE * own + (1 - _OWN_SHARE) * overall)
+        return np.asarray(np.interp(predictions, middles, _OWN_SHARE * own + (1 - _OWN_SHARE) * overall))
 
     def _beyond_the_range(self, blend: Blend, rows: Prepared, predictions: Floats) -> Floats:
         """The least and the most that each prediction could be, of shape (n_rows, 2), before any error.

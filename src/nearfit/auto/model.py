@@ -17,8 +17,8 @@ from nearfit.auto.findings import FindingWarning
 from nearfit.auto.fitting import HeldOut
 from nearfit.auto.holdout import Holdout
 from nearfit.auto.intake import Inputs, Intake
-from nearfit.auto.members.base import Whole
-from nearfit.auto.members.registry import MEMBERS
+from nearfit.auto.members.base import Member, Whole
+from nearfit.auto.members.registry import MEMBERS, TITLES
 from nearfit.auto.members.ridge import Linear
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.predictor import Predictor, Router
@@ -39,6 +39,7 @@ from nearfit.runtime.threads import using_threads
 from nearfit.selection.curve import RULES, Selection
 from nearfit.tables.columns import Column
 from nearfit.tables.table import Table
+from nearfit.tuning.candidates import as_list
 
 _FEWEST_ROWS = 5
 _ROWS_AT_ONCE = 1 << 15
@@ -80,6 +81,7 @@ class AutoModel(Estimator):
         self,
         *,
         model: str = "auto",
+        members: UserData = None,
         cv: UserData = None,
         time: str | None = "auto",
         rule: str = "best",
@@ -93,6 +95,7 @@ class AutoModel(Estimator):
         n_jobs: int | None = None,
     ) -> None:
         self.model = model
+        self.members = members
         self.cv = cv
         self.time = time
         self.rule = rule
@@ -121,10 +124,21 @@ class AutoModel(Estimator):
     def check_parameters(self) -> None:
         """Raise ValueError for an argument that `fit` would refuse, before any data has been read."""
         self._validate_params()
+        self._member_names()
+
+    def _member_names(self) -> tuple[str, ...]:
+        if self.members is None:
+            return tuple(TITLES) if self.model == "auto" else (self.model,)
+        if self.model != "auto":
+            raise ValueError(f"members limits the blend, so it does not go with the model {self.model!r}.")
+        names = as_list(self.members)
+        if not names or not all(isinstance(name, str) and name in TITLES for name in names):
+            raise ValueError(f"members must list some of {', '.join(TITLES)}, not {self.members!r}.")
+        return tuple(names)
 
     def _settings(self) -> Settings:
         return Settings(
-            members=tuple(MEMBERS) if self.model == "auto" else (self.model,),
+            members=self._member_names(),
             plain=self.model != "auto",
             rule=self.rule,
             seed=int(check_random_state(self.random_state).randint(2**30)),
@@ -173,7 +187,7 @@ class AutoModel(Estimator):
         with serial_blas:  # BLAS rounds differently on different numbers of threads.
             plan = survey(intake, inputs, target, self._y, holdout.following(self.cv, self._y), self.time)
             intake = intake.with_roles(plan.roles)
-            task = Task(intake, plan.roles, plan.inputs, target, self._y, plan.holdout, settings)
+            task = Task(intake, plan.roles, plan.inputs, target, self._y, plan.holdout, settings, plan.time)
             self._router, self.estimate_, self.findings_ = carry_out(plan, task)
 
         if plan.entity is not None and self._router.known is None:
@@ -206,7 +220,7 @@ class AutoModel(Estimator):
                 blend.target is target and blend.preparation.media.keys() == intake.media.keys(), "its parts differ"
             )
             blend.preparation.columns.require_among(intake.columns)
-            for member in blend.members:
+            for member in blend.by_weight:
                 member.require_part_of(Whole(blend.preparation.columns, intake.block_names, target, len(self._y)))
         if self._router.known is not None:
             TableColumns([self._router.known.column]).require_among(intake.columns)
@@ -263,14 +277,19 @@ class AutoModel(Estimator):
         return self._blend.shares()
 
     @property
+    def _described(self) -> list[Member]:
+        """The heaviest member of each kind, in the usual order."""
+        return [member for member in map(self._blend.leading, MEMBERS) if member is not None]
+
+    @property
     def choices_(self) -> dict[str, str]:
         """The members' settings in words, by subject."""
-        return {subject: words for member in self._blend.leaders() for subject, words in member.describe().items()}
+        return {subject: words for member in self._described for subject, words in member.describe().items()}
 
     @property
     def selections_(self) -> dict[str, Selection]:
         """The tuning curves behind those settings, by title."""
-        return {title: curve for member in self._blend.leaders() for title, curve in member.curves().items()}
+        return {title: curve for member in self._described for title, curve in member.curves().items()}
 
     @property
     def coefficients_(self) -> dict[str, list[float]]:

@@ -33,8 +33,8 @@ class Predictor:
     lookup: CopyLookup | None = None
 
     @classmethod
-    def of(cls, task: Task, fit: Fit, time: str | None) -> Self:
-        """The predictor for a task's fit. `time` names the column that orders its rows."""
+    def of(cls, task: Task, fit: Fit) -> Self:
+        """The predictor for a task's fit."""
         target, rows, outputs = task.target, fit.scored.rows, fit.outputs
         y = task.y[rows]
         mistakes = target.losses(outputs, y)[target.mistake_loss]
@@ -43,7 +43,7 @@ class Predictor:
             return cls(fit.blend, held_out, None)
         readings = fit.blend.preparation.columns.read(task.inputs.table.take(rows))
         errors = Errors(readings, outputs[:, 0], fit.scored.surroundings, y - outputs[:, 0], fit.parts)
-        intervals = Intervals.fit(fit.blend.preparation.columns, errors, time, task.settings.seed)
+        intervals = Intervals.fit(fit.blend.preparation.columns, errors, task.time, task.settings.seed)
         return cls(fit.blend, held_out, intervals)
 
     def _check_state(self) -> None:

@@ -8,7 +8,6 @@ from typing import Any, Self, TypeVar, cast
 from nearfit.auto.intake import Inputs, Intake
 from nearfit.encoding.columns import TableColumns
 from nearfit.encoding.media import MediaEncoder
-from nearfit.encoding.roles import Role
 from nearfit.runtime.arrays import Floats, Ints, Matrix
 
 Result = TypeVar("Result")
@@ -42,7 +41,7 @@ class Prepared:
     def once(self, key: Hashable, work: Callable[[], Result]) -> Result:
         """The result of work on these rows that several members need."""
         if key not in self._shared:
-            self._shared[key] = work()
+            self._shared.setdefault(key, work())  # If two threads both did it, the first result stands.
         return cast(Result, self._shared[key])
 
 
@@ -54,14 +53,11 @@ class Preparation:
     media: dict[str, MediaEncoder]
 
     @classmethod
-    def learn(
-        cls, intake: Intake, roles: dict[str, Role], inputs: Inputs, targets: Floats, earlier: "Preparation | None"
-    ) -> Self:
-        """Summarise training rows. The features of an `earlier` preparation, on some of them, keep their meaning."""
-        media = {name: copy.copy(encoder).learn(inputs.blocks[name]) for name, encoder in intake.media.items()}
-        if earlier is None:
-            return cls(TableColumns.learn(inputs.table, roles, targets), media)
-        return cls(earlier.columns.relearn(inputs.table, roles, targets), media)
+    def learn(cls, intake: Intake, inputs: Inputs, columns: TableColumns) -> Self:
+        """Fit the encoders of text and images on the training rows that gave these columns."""
+        return cls(
+            columns, {name: copy.copy(encoder).learn(inputs.blocks[name]) for name, encoder in intake.media.items()}
+        )
 
     def finish_blocks(self, inputs: Inputs) -> dict[str, Matrix]:
         """The blocks, with text and images in their final form."""

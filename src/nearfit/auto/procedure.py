@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nearfit.auto.estimate import Estimate
-from nearfit.auto.fitting import Fit, fit_and_estimate, score_fold
+from nearfit.auto.fitting import Fit, fit_and_estimate
 from nearfit.auto.lookup import CopyLookup
 from nearfit.auto.predictor import KnownEntities, Predictor, Router
 from nearfit.auto.survey.plan import Plan
 from nearfit.auto.task import Task
+from nearfit.auto.trials import score_folds
 from nearfit.encoding.categories import CategoryColumn
 from nearfit.runtime.arrays import Ints
 
@@ -39,11 +40,10 @@ def _estimate_for_latest(task: Task, fit: Fit, moments: Ints) -> Estimate | None
     folds = replace(task.holdout, moments=moments).forwards(1, _PERIODS_OF_OTHER_DATES)
     if not folds or task.n_rows < _FEWEST_TO_TRY_LATEST:
         return None
-    _, scored = score_fold(task, folds[0])
-    weights = fit.blend.weights_by_label()
-    if not weights.keys() <= scored.scores.keys():
+    _, scored = score_folds(task, folds, list(dict.fromkeys(map(type, fit.blend.members))))
+    if not set(fit.recipe.kept) <= scored.readings.keys():
         return None
-    blended = np.sum([weight * scored.scores[label] for label, weight in weights.items()], axis=0)
+    blended = fit.recipe.blended(fit.recipe.member_scores({label: scored.readings[label] for label in fit.recipe.kept}))
     y = task.y[scored.rows]
     outputs = {fit.estimate.model: task.target.outputs(blended), "baseline": scored.baseline}
     losses = {name: task.target.losses(own, y) for name, own in outputs.items()}
@@ -75,7 +75,7 @@ def _with_known_entities(task: Task, plan: Plan, outcome: Outcome) -> Outcome:
         return outcome
     column = CategoryColumn.learn(name, task.inputs.table.columns[name], None)
     assert column is not None
-    known = KnownEntities(column, Predictor.of(known_task, fit, plan.time))
+    known = KnownEntities(column, Predictor.of(known_task, fit))
     estimate = outcome.estimate.beside(fit.estimate, f"further rows of a known {name!r}")
     finding = (
         f"{name!r} is an identifier with {len(column.levels):,} values, and it carries the target. The estimate is for "
@@ -88,7 +88,7 @@ def _with_known_entities(task: Task, plan: Plan, outcome: Outcome) -> Outcome:
 def carry_out(plan: Plan, task: Task) -> Outcome:
     """Fit and score a task that holds its rows out as the plan says."""
     fit = fit_and_estimate(task)
-    general = Predictor.of(task, fit, plan.time)
+    general = Predictor.of(task, fit)
     estimate = fit.estimate
     if plan.copies is not None:
         lookup = CopyLookup.fit(*plan.copies, task.inputs, task.y, task.target, fit.scored.rows, fit.outputs)

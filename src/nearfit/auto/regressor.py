@@ -17,15 +17,18 @@ from nearfit.runtime.stored import require
 
 
 class AutoRegressor(Regressor, AutoModel):
-    """A blend of neighbours and ridge that predicts numbers, with intervals, from raw tables, vectors, text and images.
+    """A blend of models that predicts numbers, with intervals, from raw tables, vectors, text and images.
 
     It encodes each column, tunes itself, and estimates its own error on new rows.
 
     Parameters
     ----------
     model : {"auto", "knn", "linear"}, default="auto"
-        "auto" blends neighbours, under learned column weights, with ridge. "knn" and "linear" fit just the one, on
-        standardised columns.
+        "auto" blends neighbours, ridge, kernel ridge and trees. "knn" and "linear" fit just the one, on standardised
+        columns.
+    members : list of {"knn", "local", "linear", "kernel", "trees"}, default=None
+        The members that the blend may use, for speed or simplicity. None allows all. Those that earn no weight on
+        held-out rows are dropped either way.
     cv : int, "loo", splitter or list of index pairs, default=None
         How rows are held out. None chooses settings by leave-one-out, or by 5 folds if there are groups. A splitter
         or index pairs give the folds of the estimate, and those that are left within each choose the settings.

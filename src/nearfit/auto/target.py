@@ -11,18 +11,19 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from nearfit.auto.weights import averaging_weights, pooling_weights
+from nearfit.auto.weights import Mix, average, pool
 from nearfit.encoding.targets import commonest_classes, standardised
 from nearfit.estimators.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from nearfit.runtime.arrays import Array, Floats, Ints, Sparse, UserData
 from nearfit.runtime.stored import require
 from nearfit.selection.losses import LEAST_PROBABILITY, class_losses
-from nearfit.selection.softmax import fit_beta, softmax
+from nearfit.selection.softmax import softmax
 from nearfit.tables.labels import CLASSIFICATION, REGRESSION
 from nearfit.tuning.ridge import class_columns, class_scores
 from nearfit.voting.sites import Targets
 
 _TOP = 5
+_LEAST_FITTED_SHARE = 0.03
 # Sorted rows have at most this many runs for each class. Ragged steps change by this share of their size.
 _MOST_RUNS, _RAGGED = 3, 0.5
 # Taking logarithms would round away the last-place lift that settles a tied vote.
@@ -77,12 +78,8 @@ class Target(ABC):
         """What a least-squares member fits, of shape (n_rows, n_regressands)."""
 
     @abstractmethod
-    def fit_temperature(self, fitted: Floats, y: Array) -> float:
-        """The factor that turns held-out predictions of the regressands into calibrated scores."""
-
-    @abstractmethod
-    def scores_of_regression(self, fitted: Floats, temperature: float) -> Floats:
-        """Scores from predictions of the regressands."""
+    def scores_of_regression(self, fitted: Floats) -> Floats:
+        """Readings of shape (n_readings, n_rows, n_scores), from predictions of the regressands."""
 
     @abstractmethod
     def scores_of_outputs(self, outputs: Floats) -> Floats:
@@ -129,8 +126,8 @@ class Target(ABC):
         """The headline loss of giving `other` as each row's answer."""
 
     @abstractmethod
-    def blend_weights(self, scores: Floats, y: Array) -> Floats:
-        """The members' weights, from held-out scores of shape (n_members, n_rows, n_scores)."""
+    def fit_mix(self, scores: Floats, y: Array, pull: float, *, with_offsets: bool) -> Mix:
+        """The best way to add up held-out scores of shape (n_models, n_rows, n_scores)."""
 
     @abstractmethod
     def holds(self, y: Array) -> bool:
@@ -187,12 +184,10 @@ class Classes(Target):
     def regressands(self, y: Array) -> Floats:
         return class_columns(y, self.n_classes)
 
-    def fit_temperature(self, fitted: Floats, y: Array) -> float:
+    def scores_of_regression(self, fitted: Floats) -> Floats:
+        # Where classes are apart, the scores act as logits. Where they overlap, as probabilities stretched to ±1.
         scores = class_scores(fitted)
-        return fit_beta(scores, scores[np.arange(len(y)), y], np.ones(len(y)))
-
-    def scores_of_regression(self, fitted: Floats, temperature: float) -> Floats:
-        return temperature * class_scores(fitted)
+        return np.array([scores, np.log(np.maximum(scores + 1, 0) / 2 + _LEAST_FITTED_SHARE)])
 
     def scores_of_outputs(self, outputs: Floats) -> Floats:
         scores: Floats = np.log(np.maximum(outputs, LEAST_PROBABILITY))
@@ -234,8 +229,8 @@ class Classes(Target):
     def differences(self, y: Array, other: Array) -> Floats:
         return np.where(y == other, 0.0, 1.0)
 
-    def blend_weights(self, scores: Floats, y: Array) -> Floats:
-        return pooling_weights(scores, y)
+    def fit_mix(self, scores: Floats, y: Array, pull: float, *, with_offsets: bool) -> Mix:
+        return pool(scores, y, pull, with_offsets=with_offsets)
 
     def holds(self, y: Array) -> bool:
         return y.dtype.kind in "iu" and bool(((y >= 0) & (y < self.n_classes)).all())
@@ -282,11 +277,8 @@ class Numbers(Target):
     def regressands(self, y: Array) -> Floats:
         return y[:, None]
 
-    def fit_temperature(self, fitted: Floats, y: Array) -> float:
-        return 1.0
-
-    def scores_of_regression(self, fitted: Floats, temperature: float) -> Floats:
-        return fitted
+    def scores_of_regression(self, fitted: Floats) -> Floats:
+        return fitted[None]
 
     def scores_of_outputs(self, outputs: Floats) -> Floats:
         return outputs
@@ -325,8 +317,8 @@ class Numbers(Target):
         squares: Floats = np.square(y - other)
         return squares
 
-    def blend_weights(self, scores: Floats, y: Array) -> Floats:
-        return averaging_weights(scores[:, :, 0], y)
+    def fit_mix(self, scores: Floats, y: Array, pull: float, *, with_offsets: bool) -> Mix:
+        return average(scores[:, :, 0], y, pull)
 
     def holds(self, y: Array) -> bool:
         return y.dtype == np.float64

@@ -11,6 +11,9 @@ from nearfit.auto.holdout import Holdout
 from nearfit.auto.intake import Inputs, Intake
 from nearfit.auto.preparation import Preparation, Prepared
 from nearfit.auto.target import Target
+from nearfit.encoding.categories import CategoryColumn
+from nearfit.encoding.columns import TableColumns
+from nearfit.encoding.numbers import NumberColumn
 from nearfit.encoding.roles import Role
 from nearfit.runtime.arrays import Array, Floats, Ints, UserData
 from nearfit.selection.folds import Fold, sample_rows
@@ -54,8 +57,12 @@ class Task:
     ----------
     y : ndarray of shape (n_rows,)
         Class codes, or numbers.
+    time : str or None
+        The column that orders the rows.
     earlier : Preparation or None
         When members that were tuned on some of these rows are to be refitted, the preparation that they had.
+    keeps_columns : bool
+        Whether its summaries of the columns are kept as they are.
     """
 
     intake: Intake
@@ -65,7 +72,9 @@ class Task:
     y: Array
     holdout: Holdout
     settings: Settings
+    time: str | None = None
     earlier: Preparation | None = None
+    keeps_columns: bool = False
 
     @property
     def n_rows(self) -> int:
@@ -76,6 +85,16 @@ class Task:
         """The task of just these rows."""
         return replace(self, inputs=self.inputs.take(rows), y=self.y[rows], holdout=self.holdout.take(rows))
 
+    def with_targets(self, target: Target, y: Array) -> Self:
+        """The same prepared rows and folds, with other targets."""
+        task = replace(self, target=target, y=y)
+        vars(task).update(preparation=self.preparation, rows=replace(self.rows, _shared={}))
+        return task
+
+    def is_the_time(self, column: NumberColumn | CategoryColumn) -> bool:
+        """Whether a column's values are the order itself, and not a part of it that comes round again."""
+        return column.name == self.time and isinstance(column, NumberColumn) and column.part in (None, "days")
+
     @cached_property
     def _mean_targets(self) -> Floats:
         return self.target.for_means(self.y)
@@ -83,7 +102,13 @@ class Task:
     @cached_property
     def preparation(self) -> Preparation:
         """What these rows show of their columns, text and images."""
-        return Preparation.learn(self.intake, self.roles, self.inputs, self._mean_targets, self.earlier)
+        if self.earlier is None:
+            columns = TableColumns.learn(self.inputs.table, self.roles, self._mean_targets)
+        elif self.keeps_columns:
+            columns = self.earlier.columns
+        else:  # The earlier features keep their meaning.
+            columns = self.earlier.columns.relearn(self.inputs.table, self.roles, self._mean_targets)
+        return Preparation.learn(self.intake, self.inputs, columns)
 
     @cached_property
     def rows(self) -> Prepared:
@@ -117,12 +142,6 @@ class Task:
         if self.scored_folds is None:
             return sample_rows(self.n_rows, MOST_SCORED, self.settings.seed + _SCORING_STREAM)
         return np.unique(np.concatenate([test for _, test in self.scored_folds]))
-
-    def in_scored_order(self, rows: Ints, values: Floats) -> Floats:
-        """Held-out values of shape (n, width) for these rows, which may repeat, as one for each scored row."""
-        ordered = np.empty((len(self.scored), values.shape[1]))
-        ordered[np.searchsorted(self.scored, rows)] = values
-        return ordered
 
     def once(self, work: Callable[["Task"], Result]) -> Result:
         """The result of work on this task that several members need."""

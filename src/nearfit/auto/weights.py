@@ -1,50 +1,105 @@
-"""The weights of a blend's members, fitted on their held-out scores. None is negative."""
+"""Weights for adding up some models' scores, fitted on held-out rows. None is negative.
+
+They are pulled towards each model's *merit*, which falls steeply with its own loss. Similar models then share the
+weight where there is little evidence, and one that is far the best, or exact, keeps it all.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from scipy.optimize import minimize, nnls
 
 from nearfit.runtime.arrays import Floats, Ints
-from nearfit.selection.softmax import softmax
+from nearfit.runtime.stored import Shape
 
-# In rows' worth of evidence: how hard the weights are pulled towards being equal.
-_PULL = 2.0
-# A lone member keeps some weight, or its ranking of the classes would be lost.
-_LEAST_LONE_WEIGHT = 0.01
+# In rows' worth of evidence: the pull towards the merits, and that of the classes' offsets towards 0.
+PULL = 15.0
+_OFFSET_PULL = 10.0
+_MERIT_POWER = 3
+# Log losses below this count as alike.
+_SMALL_LOG_LOSS = 0.002
+# This many rows' worth of doubt keeps the weights finite on classes that are perfectly separated.
+_DOUBT = 0.3
+# The best model keeps some weight, or a lone one's ranking of the classes would be lost.
+_LEAST_BEST_WEIGHT = 0.01
+_MOST_STEPS = 60
 
 
-def averaging_weights(predictions: Floats, y: Floats) -> Floats:
-    """Weights that sum to 1, for numbers of shape (n_members, n_rows)."""
-    n_members, n_rows = predictions.shape
-    equal = np.full(n_members, 1 / n_members)
-    if n_members == 1:
-        return equal
+@dataclass(frozen=True, eq=False)
+class Mix:
+    """A weighted sum of scores, plus an offset for each score."""
+
+    weights: Annotated[Floats, Shape("n_models")]
+    offsets: Annotated[Floats, Shape("n_scores")]
+
+    def of(self, scores: Floats) -> Floats:
+        """The (n_rows, n_scores) sum of (n_models, n_rows, n_scores) scores."""
+        if scores.shape[::2] != (len(self.weights), len(self.offsets)):
+            raise ValueError("A member's scores do not match their weights.")
+        total: Floats = self.offsets + self.weights[0] * scores[0]
+        for weight, own in zip(self.weights[1:].tolist(), scores[1:], strict=True):
+            total += weight * own
+        return total
+
+
+def _merits(losses: Floats) -> Floats:
+    merits: Floats = (losses.min() / losses) ** _MERIT_POWER
+    return merits / float(merits.sum())
+
+
+def average(predictions: Floats, y: Floats, pull: float) -> Mix:
+    """Weights that sum to 1, for numbers of shape (n_models, n_rows)."""
+    n_models, n_rows = predictions.shape
     errors = predictions.T - y[:, None]
-    least_rmse = np.sqrt(np.square(errors).mean(axis=0).min()) or 1
-    pulls = np.sqrt(_PULL) * (np.eye(n_members) - equal)
-    misfits = np.vstack([errors / least_rmse, pulls]) / np.sqrt(n_rows)
+    errors /= np.abs(errors).max() or 1
+    mses = np.square(errors).mean(axis=0)
+    if n_models == 1 or not mses.min():
+        return Mix(np.eye(n_models)[mses.argmin()], np.zeros(1))
+    pulls = np.sqrt(pull) * (np.eye(n_models) - _merits(mses)[:, None])
+    misfits = np.vstack([errors / np.sqrt(mses.min()), pulls]) / np.sqrt(n_rows)
     # This gives the least error for some sum of weights. Scaling the answer gives the least for a sum of 1.
-    system = np.vstack([misfits, np.ones(n_members)])
+    system = np.vstack([misfits, np.ones(n_models)])
     weights: Floats = nnls(system, np.append(np.zeros(len(misfits)), 1))[0]
-    return weights / float(weights.sum())
+    return Mix(weights / float(weights.sum()), np.zeros(1))
 
 
-def pooling_weights(scores: Floats, codes: Ints) -> Floats:
-    """Weights for log-probabilities of shape (n_members, n_rows, n_classes).
+def _log_probabilities(scores: Floats) -> Floats:
+    """From scores of shape (..., n_classes, n_rows), in which sums over a few classes are quick."""
+    shifted = scores - scores.max(axis=-2, keepdims=True)
+    logarithms: Floats = shifted - np.log(np.exp(shifted).sum(axis=-2, keepdims=True))
+    return logarithms
 
-    They are added and not averaged, so that members which see different evidence reinforce each other.
+
+def pool(scores: Floats, codes: Ints, pull: float, *, with_offsets: bool) -> Mix:
+    """Weights for log-probabilities of shape (n_models, n_rows, n_classes).
+
+    They are added and not averaged, so that models which see different evidence reinforce each other.
     """
-    n_members, n_rows, _ = scores.shape
-    equal = np.full(n_members, 1 / n_members)
+    n_models, n_rows, n_classes = scores.shape
+    by_class = np.ascontiguousarray(scores.swapaxes(1, 2))
+    flat = by_class.reshape(n_models, -1)
     rows = np.arange(n_rows)
-    scores_of_truth = scores[:, rows, codes].sum(axis=1)
+    doubt = _DOUBT / n_rows
+    truth = np.full((n_classes, n_rows), doubt / n_classes)
+    truth[codes, rows] += 1 - doubt
+    merits = _merits(_SMALL_LOG_LOSS - _log_probabilities(by_class)[:, codes, rows].mean(axis=1))
 
-    def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
-        probabilities = softmax(np.einsum("m,mij->ij", weights, scores))
-        gaps = weights - equal
-        loss = -np.log(probabilities[rows, codes]).sum() + _PULL * gaps @ gaps
-        gradient = np.einsum("mij,ij->m", scores, probabilities) - scores_of_truth + 2 * _PULL * gaps
-        return loss / n_rows, gradient / n_rows
+    def loss_and_gradient(parameters: Floats) -> tuple[float, Floats]:
+        weights, offsets = parameters[:n_models], parameters[n_models:]
+        logarithms = _log_probabilities((weights @ flat).reshape(truth.shape) + offsets[:, None])
+        surpluses = np.exp(logarithms) - truth
+        # Only the weights' proportions are pulled. Their sum is the temperature.
+        strays = weights - merits * weights.sum()
+        loss = -np.vdot(truth, logarithms) + pull * strays @ strays + _OFFSET_PULL * offsets @ offsets
+        in_weights = flat @ surpluses.ravel() + 2 * pull * (strays - merits @ strays)
+        in_offsets = surpluses.sum(axis=1) + 2 * _OFFSET_PULL * offsets
+        return loss / n_rows, np.append(in_weights, in_offsets) / n_rows
 
-    least = _LEAST_LONE_WEIGHT if n_members == 1 else 0.0
-    found = minimize(loss_and_gradient, equal, jac=True, method="L-BFGS-B", bounds=[(least, None)] * n_members)
-    return np.asarray(found.x)
+    bounds: list[tuple[float | None, float | None]] = [(0.0, None)] * n_models
+    bounds[merits.argmax()] = _LEAST_BEST_WEIGHT, None
+    bounds += [(None, None) if with_offsets else (0.0, 0.0)] * n_classes
+    start = np.append(merits, np.zeros(n_classes))
+    options = {"maxiter": _MOST_STEPS, "ftol": 1e-7}
+    found = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return Mix(found.x[:n_models], found.x[n_models:])

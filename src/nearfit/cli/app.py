@@ -102,7 +102,10 @@ def fit(
     target: Annotated[Text, _option("The column to predict.", "COL")] = None,
     out: Annotated[Text, _option("Save the model here. It holds the training rows.", "MODEL")] = None,
     report: Annotated[Text, _option("Write a page here. It shows some training rows.", "HTML")] = None,
-    model: Annotated[Model, _option("auto, the default, blends the other two.")] = Model.auto,
+    model: Annotated[Model, _option("auto, the default, blends several. The others are one plain model.")] = Model.auto,
+    members: Annotated[
+        Texts, _option("Limit the blend to some of knn, local, linear, kernel, trees.", "NAME,...")
+    ] = None,
     task: Annotated[Task | None, _option("Inferred from the target by default.")] = None,
     cv: Annotated[Text, _option("Folds for choosing k and alpha. The default is loo.", "N|loo")] = None,
     group: Annotated[Text, _option("Rows that share this column's value are held out together.", "COL")] = None,
@@ -139,6 +142,7 @@ def fit(
             out=out,
             report=report,
             model=model.name,
+            members=[name.strip().lower() for names in members or () for name in names.split(",")],
             task=task.name if task else None,
             cv=_folds(cv),
             group=group,

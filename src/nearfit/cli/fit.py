@@ -45,6 +45,7 @@ def _unfitted(given: FitOptions, task: str | None) -> AutoModel:
     model_type = AutoRegressor if task == REGRESSION else AutoClassifier
     return model_type(
         model=given.model,
+        members=given.members or None,
         cv=given.cv,
         time=_time(given.time),
         rule=given.rule,

@@ -13,6 +13,7 @@ class FitOptions(NamedTuple):
     out: str | None
     report: str | None
     model: str
+    members: list[str]
     task: str | None
     cv: int | str | None
     group: str | None

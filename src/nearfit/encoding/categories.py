@@ -14,8 +14,7 @@ from nearfit.runtime.stored import Shape, require
 from nearfit.tables.spelling import case_matters, category_key, with_synonyms
 from nearfit.tables.table import EMPTY, Cells, Text
 
-# A level's mean target is shrunk as if it had this many more rows at the overall mean.
-_PRIOR_ROWS = 10
+_FEWEST_PRIOR_ROWS, _MOST_PRIOR_ROWS = 0.01, 20.0
 # Makes a mean target about as wide as a standardised number.
 _MEAN_SCALE = 0.5
 # The channels. The mean targets take the rest.
@@ -46,10 +45,20 @@ def _count_levels(cells: Cells, keep_case: bool) -> dict[str, int]:
 
 
 def _level_means(codes: Ints, n_levels: int, targets: Floats) -> Floats:
-    """Shrunk means, of shape (n_levels + 1, n_means), of centred targets. The last row is for unseen levels."""
+    """Shrunk means, of shape (n_levels + 1, n_means), of centred targets. The last row is for unseen levels.
+
+    A mean is shrunk as if the level had some more rows at 0: as many as the variance within levels is times that
+    between them, which gives the best guess at its true mean.
+    """
     sums = np.column_stack([np.bincount(codes, column, n_levels + 1) for column in targets.T])
-    counts = np.bincount(codes, minlength=n_levels + 1)
-    return sums / (counts + _PRIOR_ROWS)[:, None]
+    counts = np.bincount(codes, minlength=n_levels + 1)[:, None]
+    n_used = np.count_nonzero(counts)
+    squares = np.square(targets).sum(axis=0)
+    within = (squares - (np.square(sums) / np.maximum(counts, 1)).sum(axis=0)) / max(1, len(codes) - n_used)
+    between = squares / max(1, len(codes)) - within
+    prior_rows = np.clip(within / np.maximum(between, 1e-9), _FEWEST_PRIOR_ROWS, _MOST_PRIOR_ROWS)
+    means: Floats = sums / (counts + prior_rows)
+    return means
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,7 +37,9 @@ class Style:
 
 # For a distance whose weights are learned, which can choose between a number and its rank.
 WEIGHTED = Style(bounded=True, ranks=True, most_levels=12, means_above=2)
-# For the blend's ridge.
+# Trees are blind to any change that keeps a number's order.
+FOR_TREES = Style(bounded=True, most_levels=12, means_above=2)
+# For the blend's linear members.
 STRAIGHT = Style(bounded=False)
 CURVED = Style(bounded=True, bends=True)
 # For finding copies, and for the trees that forecast the size of errors. Neither may see mean targets.

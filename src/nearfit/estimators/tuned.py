@@ -3,7 +3,6 @@
 import warnings
 from typing import Any, Self
 
-import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
 from nearfit.estimators.base import fitting
@@ -14,7 +13,7 @@ from nearfit.runtime.shards import Shards
 from nearfit.search.index import count_rows
 from nearfit.search.metrics import Metric
 from nearfit.selection.curve import RULES, GridEdgeWarning, Selection
-from nearfit.selection.folds import Fold, make_folds
+from nearfit.selection.folds import Fold, folds_with_weight, make_folds
 from nearfit.tuning.candidates import candidate_ks, candidate_metrics, candidate_weightings, default_ks
 from nearfit.tuning.neighbors import TunedVote, tune
 from nearfit.tuning.problem import Problem
@@ -26,23 +25,6 @@ TUNING_CONSTRAINTS: dict[str, Any] = {
     "rule": [StrOptions(set(RULES))],
 }
 _DEFAULT_FOLDS = 5
-
-
-def _renumbered(folds: list[Fold], kept: Ints, n_rows: int) -> list[Fold]:
-    """Folds over only the rows that have weight, by their places in `kept`."""
-    place_of = np.full(n_rows, -1)
-    place_of[kept] = np.arange(len(kept))
-
-    def places(rows: Ints) -> Ints:
-        """The new numbers of those rows that have one."""
-        found = place_of[rows]
-        return found[found >= 0]
-
-    renumbered = [(places(train), places(test)) for train, test in folds]
-    scorable = [(train, test) for train, test in renumbered if len(test)]
-    if not scorable:
-        raise ValueError("No held-out row has a positive weight, so nothing can be scored.")
-    return scorable
 
 
 def _rows_with_weight(X: Matrix | Shards, kept: Ints, metric: Metric) -> Matrix | Shards:
@@ -122,7 +104,7 @@ class TunedVoting(VotingEstimator):
         if kept is None:
             problem = self._problem(rows, folds)
         else:
-            folds = None if folds is None else _renumbered(folds, kept, n_rows)
+            folds = None if folds is None else folds_with_weight(folds, kept, n_rows)
             problem = self._problem(_rows_with_weight(rows, kept, metrics[0]), folds)
         if self.n_neighbors is None:
             ks = default_ks(float(problem.row_weights.sum()), problem.largest_k())

@@ -103,6 +103,12 @@ class Spectrum(NamedTuple):
     vectors: Floats  # (size, rank)
 
 
+def positive_spectrum(eigenvalues: Floats, vectors: Floats) -> Spectrum:
+    """What is more than rounding of a decomposition whose eigenvalues ascend."""
+    is_positive = eigenvalues > _ZERO_EIGENVALUE * eigenvalues[-1]
+    return Spectrum(np.sqrt(eigenvalues[is_positive][::-1]), vectors[:, is_positive][:, ::-1])
+
+
 def spectrum(gram: Floats, least_alpha: float | None, limit: float = GRAM_LIMIT) -> Spectrum | None:
     """Decompose a Gram matrix, or return None if its rounding would show at the least alpha.
 
@@ -121,4 +127,4 @@ def spectrum(gram: Floats, least_alpha: float | None, limit: float = GRAM_LIMIT)
         weakest = max(eigenvalues[0], 0) + least_alpha
     if weakest * limit < largest:
         return None
-    return Spectrum(np.sqrt(eigenvalues[is_positive][::-1]), vectors[:, is_positive][:, ::-1])
+    return positive_spectrum(eigenvalues, vectors)

@@ -33,6 +33,8 @@ class HeldOutRidge:
         None takes a grid that spans the design's spectrum.
     folds : list of (training rows, held-out rows), or None
         None leaves out one row at a time.
+    path_on_axes : RidgePath, default=None
+        The path, if the design is already on its principal axes.
 
     Attributes
     ----------
@@ -42,7 +44,9 @@ class HeldOutRidge:
         The fit to all rows. For a wide design it is on the principal axes; `coefficients` gives the columns'.
     """
 
-    def __init__(self, design: Design, alphas: Floats | None, folds: list[Fold] | None) -> None:
+    def __init__(
+        self, design: Design, alphas: Floats | None, folds: list[Fold] | None, path_on_axes: RidgePath | None = None
+    ) -> None:
         require_factorable_design(design)
         self.design = design.compacted()
         self.n_rows = design.n_rows
@@ -51,15 +55,17 @@ class HeldOutRidge:
 
         self._reduction: Reduction | None = None
         self._gram: Summary | None = None
-        if design.is_wide:
+        if path_on_axes is None and design.is_wide:
             self._reduction = RowProducts(self.design).reduced(least_alpha)
-        else:
+            path_on_axes = None if self._reduction is None else self._reduction.path
+        elif path_on_axes is None:
             self._gram = Summary.of(self.design, choose_shift(self.design), gram=True)
         # The design that the paths are fitted to.
         self._working = self.design if self._reduction is None else self._reduction.design
 
-        if self._reduction is not None:
-            self.path = self._reduction.path
+        self._is_on_axes = path_on_axes is not None
+        if path_on_axes is not None:
+            self.path = path_on_axes
         elif self._gram is not None:
             self.path = _path_of(self.design, self._gram, least_alpha)
         else:
@@ -84,7 +90,7 @@ class HeldOutRidge:
         return list(chain.from_iterable(self._working.subset(rows).map(work, light=True)))
 
     def _map_leaving_one_out(self, reducer: Reducer[Result], alphas: Floats, only: Ints | None) -> list[Result]:
-        formula = LeaveOneOutResiduals(self._working, self.path, alphas, is_reduced=self._reduction is not None)
+        formula = LeaveOneOutResiduals(self._working, self.path, alphas, is_reduced=self._is_on_axes)
         chosen = self._working if only is None else self._working.subset(only)
         results: list[Result] = []
         left_out: list[Ints] = []

@@ -13,6 +13,8 @@ from nearfit.auto.target import Classes, Numbers, Target
 from nearfit.runtime.arrays import Array, Floats, UserData
 from nearfit.tables.labels import match_classes
 
+_NAMES_BY_ATTRIBUTE = {"coef_": "linear", "dual_coef_": "kernel"}
+
 
 def _outputs(model: Any, X: UserData, n_rows: int) -> Floats:
     """(n_rows, n_classes) probabilities, or (n_rows, 1) numbers."""
@@ -51,5 +53,5 @@ def plain_losses(model: Any, outputs: Floats, y: Array) -> RowLosses:
         y = match_classes(y, model.classes_)
         target = Classes.of(model.classes_, y)
     guesses = np.tile(target.baseline(y), (len(y), 1))
-    name = "linear" if hasattr(model, "coef_") else "knn"
+    name = next((name for attribute, name in _NAMES_BY_ATTRIBUTE.items() if hasattr(model, attribute)), "knn")
     return {name: target.losses(outputs, y), BASELINE: target.losses(guesses, y)}

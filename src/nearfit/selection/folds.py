@@ -57,6 +57,23 @@ def count_repeats(folds: list[Fold] | None) -> float:
     return len(held_out) / int(np.count_nonzero(np.bincount(held_out)))
 
 
+def folds_among(folds: list[Fold], rows: Ints, n_rows: int) -> list[Fold]:
+    """The folds among some of the rows, renumbered. Those left with nothing on one side go."""
+    places = np.full(n_rows, -1)
+    places[rows] = np.arange(len(rows))
+    renumbered = [(places[train], places[test]) for train, test in folds]
+    among = [(train[train >= 0], test[test >= 0]) for train, test in renumbered]
+    return [(train, test) for train, test in among if len(train) and len(test)]
+
+
+def folds_with_weight(folds: list[Fold], kept: Ints, n_rows: int) -> list[Fold]:
+    """The folds among the rows that have weight. Raises if that leaves none."""
+    scorable = folds_among(folds, kept, n_rows)
+    if not scorable:
+        raise ValueError("No held-out row has a positive weight and rows to be predicted from, so none can be scored.")
+    return scorable
+
+
 def sample_rows(n_rows: int, most: int, seed: int = 0) -> Ints:
     """The numbers of all the rows or, if there are more than `most`, of that many at random. They ascend."""
     if n_rows <= most:

@@ -15,6 +15,8 @@ from nearfit.runtime.threads import thread_map
 LEAF = -1
 # A block of rows goes through each tree in turn, so that the tree stays in the cache.
 _ROWS_AT_ONCE = 512
+# Boosting learns the most in its first trees.
+_MOST_TREES_COMPARED = 100
 
 
 class Tree(NamedTuple):
@@ -54,6 +56,15 @@ def _add_leaves(X: Floats, trees: Ints, nodes: Ints, thresholds: Floats, values:
             leaf = _leaf_of(X, row, root, nodes, thresholds)
             for column in range(values.shape[1]):
                 sums[row, first_output + column] += values[leaf, column]
+
+
+@lean_kernel
+def _count_shared(X: Floats, query: Floats, trees: Ints, nodes: Ints, thresholds: Floats, counts: Floats) -> None:
+    for tree in range(len(trees)):
+        wanted = _leaf_of(query, 0, trees[tree, 0], nodes, thresholds)
+        for row in range(len(X)):
+            if _leaf_of(X, row, trees[tree, 0], nodes, thresholds) == wanted:
+                counts[row] += 1
 
 
 def _rounded_down(thresholds: Floats) -> NDArray[np.float32]:
@@ -120,12 +131,24 @@ class Forest:
         ]
         require(all(rule.all() for rule in rules), "a tree points outside itself")
 
-    def predict(self, X: Floats) -> Floats:
-        """The outputs, of shape (n_rows, n_outputs), for features of shape (n_rows, n_features)."""
+    def _checked(self, X: Floats) -> Floats:
         if X.shape[1] != self.n_features:
             raise ValueError(f"The trees take {self.n_features} features, not {X.shape[1]}.")
-        X = read_only(X, np.float32)
+        return read_only(X, np.float32)
+
+    def predict(self, X: Floats) -> Floats:
+        """The outputs, of shape (n_rows, n_outputs), for features of shape (n_rows, n_features)."""
+        X = self._checked(X)
         sums = np.zeros((len(X), self.n_outputs))
         arrays = self.trees, self.nodes, self.thresholds, self.values
         thread_map(lambda rows: _add_leaves(X[rows], *arrays, sums[rows]), spans(len(X), _ROWS_AT_ONCE))
         return sums
+
+    def closeness(self, X: Floats, query: Floats) -> Floats:
+        """For each row of X, the share of the first trees in which it has the same leaf as a query of one row."""
+        X, query = self._checked(X), self._checked(query)
+        trees = self.trees[:_MOST_TREES_COMPARED]
+        counts = np.zeros(len(X))
+        arrays = trees, self.nodes, self.thresholds
+        thread_map(lambda rows: _count_shared(X[rows], query, *arrays, counts[rows]), spans(len(X), _ROWS_AT_ONCE))
+        return counts / max(1, len(trees))

@@ -19,7 +19,7 @@ from nearfit.search.index import without_rows
 from nearfit.search.metrics import Metric
 from nearfit.selection.folds import Fold, sample_rows
 
-_MOST_ANCHORS = 4000
+_MOST_ANCHORS = 2000
 _NEIGHBORS = 64
 # The gaps between all anchors and their neighbours, in every feature, are held in memory.
 _MOST_GAPS = 1 << 27
@@ -29,7 +29,7 @@ _FEWEST_ANCHORS_PER_BATCH = 32
 
 # At the start, an anchor's farthest neighbour is typically this much farther than its nearest.
 _FIRST_DISTANCE_RANGE = 4
-_STEPS_PER_ROUND = 12
+_STEPS_PER_ROUND = 10
 # The neighbours found say little about weights far from those that found them.
 _LARGEST_LOG_STEP = 2.0
 # The precision of a normal prior on how far a log weight lies from their mean.
@@ -145,7 +145,7 @@ def _improved(batches: list[_Batch], loss: Loss, log_weights: Floats) -> Floats:
     return improved
 
 
-def learn_weights(X: Floats, y: Array, n_classes: int, folds: list[Fold] | None, seed: int, rounds: int = 4) -> Floats:
+def learn_weights(X: Floats, y: Array, n_classes: int, folds: list[Fold] | None, seed: int, rounds: int = 3) -> Floats:
     """(n_features,) float32 weights for the columns of X, scaled so that exp(-distance) is a good kernel.
 
     y holds (n_rows,) class codes or, if `n_classes` is 0, numbers. `folds` None is leave-one-out.

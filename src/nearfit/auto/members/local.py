@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from nearfit.auto.members.base import Member, Whole
+from nearfit.auto.members.base import Comparable, Member, Whole
 from nearfit.auto.members.views import TableView, neighbourhoods
 from nearfit.auto.members.vote import fitted_like, vote_trials
 from nearfit.auto.preparation import Prepared
@@ -11,7 +11,7 @@ from nearfit.auto.target import Target
 from nearfit.auto.task import Task
 from nearfit.estimators.local import LocalLinearRegressor
 from nearfit.runtime.arrays import Floats
-from nearfit.runtime.stored import Finite, require
+from nearfit.runtime.stored import require
 from nearfit.tuning.local import tune_local
 
 _MOST_REGRESSANDS = 30
@@ -28,11 +28,12 @@ class Local(Member):
 
     name: ClassVar[str] = "local"
     title: ClassVar[str] = "local linear"
+    team: ClassVar[str] = "neighbours"
+    slowness: ClassVar[int] = 2
 
     target: Target
     view: TableView
     model: LocalLinearRegressor
-    temperature: Finite
 
     @classmethod
     def tune(cls, task: Task) -> list[Self]:
@@ -40,10 +41,9 @@ class Local(Member):
         if not isinstance(view, TableView) or task.regressands.shape[1] > _MOST_REGRESSANDS:
             return []
         target = task.target
-        k, alpha, (_, fitted) = tune_local(vote, task.regressands, *_GRIDS[target.task])
-        temperature = target.fit_temperature(fitted, task.y[task.scored])
+        k, alpha, _ = tune_local(vote, task.regressands, *_GRIDS[target.task])
         model = LocalLinearRegressor(k, alpha=alpha, metric="manhattan").fit(view.matrix(task.rows), task.regressands)
-        return [cls(target, view, model, temperature)]
+        return [cls(target, view, model)]
 
     def refit(self, task: Task) -> Self:
         view = self.view.following(task)
@@ -55,7 +55,10 @@ class Local(Member):
 
     def predict(self, rows: Prepared) -> Floats:
         fitted = self.model.predict(neighbourhoods(self.view, rows, self.model))
-        return self.target.scores_of_regression(fitted, self.temperature)
+        return self.target.scores_of_regression(fitted)
+
+    def comparable(self, row: Prepared, training: Prepared) -> Comparable:
+        return Comparable(*self.model.voters(self.view.matrix(row))[0])
 
     def require_part_of(self, whole: Whole) -> None:
         is_of_the_rows = self.view.is_part_of(whole) and self.model.n_samples_fit_ == whole.n_rows

@@ -1,8 +1,24 @@
 """Every kind of member, in the order in which they are shown."""
 
 from nearfit.auto.members.base import Member
+from nearfit.auto.members.kernel import LaplaceKernel, MaternKernel
 from nearfit.auto.members.local import Local
+from nearfit.auto.members.logarithmic import LogLinear
+from nearfit.auto.members.logistic import Logistic
 from nearfit.auto.members.ridge import Linear
+from nearfit.auto.members.trees import BoostedTrees, RandomTrees
 from nearfit.auto.members.vote import Vote
 
-MEMBERS: dict[str, type[Member]] = {kind.name: kind for kind in (Vote, Local, Linear)}
+MEMBERS: tuple[type[Member], ...] = (
+    Vote,
+    Local,
+    Linear,
+    Logistic,
+    LogLinear,
+    LaplaceKernel,
+    MaternKernel,
+    BoostedTrees,
+    RandomTrees,
+)
+# What `members=` takes, with the words for a reader. Several kinds may share a name.
+TITLES = {kind.name: kind.title for kind in MEMBERS}

@@ -21,7 +21,7 @@ from nearfit.runtime.arrays import Floats, Ints, Matrix
 from nearfit.runtime.stored import Finite, Shape, require
 from nearfit.selection.curve import Selection
 from nearfit.selection.folds import sample_rows
-from nearfit.tuning.ridge import held_out_residuals, select_alpha
+from nearfit.tuning.ridge import select_alpha
 
 INTERCEPT = "(intercept)"
 _MOST_BENDS = 1500
@@ -30,6 +30,8 @@ _MOST_ALPHA_ROWS, _MOST_ALPHA_CELLS, _FEWEST_ALPHA_ROWS = 20_000, 1 << 28, 1000
 _ROWS_FOR_VARIANCE, _ROWS_FOR_MEANS = 500, 20_000
 # In units of a typical feature's sum of squares. The grid stops before it would need the slow factorisation.
 _RELATIVE_ALPHAS = np.geomspace(1e3, 3e-5, 24)
+# A held-out error below this share of the variance is that of an exact law, so the penalty can all but go.
+_EXACT = 1e-7
 
 
 def _alphas(X: Matrix) -> Floats:
@@ -90,7 +92,6 @@ class Linear(Member):
     intercepts: Annotated[Floats, Shape("n_regressands")]
     means: Annotated[Floats, Shape("n_features")]
     alpha: Finite
-    temperature: Finite
     selection: Selection
     slopes: dict[str, list[float]]
 
@@ -119,10 +120,10 @@ class Linear(Member):
         )
         selection = select_alpha(ridge, "mse", leave_one_out=task.folds is None, only=_rows_for_alpha(task, X.shape[1]))
         alpha = selection.pick(task.settings.rule)
+        only_the_penalty_errs = selection.mean.min() < _EXACT * task.regressands.var(axis=0).mean()
+        if only_the_penalty_errs and not task.settings.plain:
+            alpha *= _EXACT
 
-        residuals = held_out_residuals(ridge, np.array([alpha]), task.scored)
-        fitted = task.in_scored_order(residuals.rows, residuals.predictions()[:, 0])
-        temperature = target.fit_temperature(fitted, task.y[task.scored])
         solution = ridge.solve(alpha)
         return cls(
             target=target,
@@ -131,7 +132,6 @@ class Linear(Member):
             intercepts=solution.intercepts,
             means=_means(X),
             alpha=alpha,
-            temperature=temperature,
             selection=selection,
             slopes={} if style.bends else _in_own_units(features, solution),
         )
@@ -153,12 +153,12 @@ class Linear(Member):
 
     def predict(self, rows: Prepared) -> Floats:
         fitted = linear_scores(self.features.matrix(rows), self.coefficients, self.intercepts, same_in_any_batch=True)
-        return self.target.scores_of_regression(fitted, self.temperature)
+        return self.target.scores_of_regression(fitted)
 
     def terms(self, row: Prepared, score: int) -> tuple[list[str], Floats]:
         """For one row: each feature's column, and how far it moves one score from that of the average row."""
         gaps = dense(self.features.matrix(row))[0] - self.means
-        slopes = self.target.scores_of_regression(self.coefficients, 1.0)[:, score]
+        slopes = self.target.scores_of_regression(self.coefficients)[0, :, score]
         return self.features.column_names(row), gaps * slopes
 
     def require_part_of(self, whole: Whole) -> None:

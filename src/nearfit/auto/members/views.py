@@ -9,11 +9,15 @@ from nearfit.auto.members.base import Whole
 from nearfit.auto.preparation import Prepared
 from nearfit.auto.task import Task
 from nearfit.encoding.columns import Encoding
-from nearfit.encoding.styles import WEIGHTED
+from nearfit.encoding.styles import WEIGHTED, Style
+from nearfit.encoding.targets import standardised
 from nearfit.estimators.voting import Queries, VotingEstimator, shared_search
 from nearfit.runtime.arrays import Floats, Matrix
 from nearfit.runtime.stored import Shape, require
+from nearfit.selection.folds import sample_rows
 from nearfit.tuning.columns import learn_weights
+
+_MOST_FEATURES, _MORE_IF_BENT, _ROWS_FOR_SCREENING = 256, 8, 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +75,24 @@ class BlockView:
 View: TypeAlias = TableView | BlockView
 
 
+def leading_features(task: Task, style: Style) -> Encoding:
+    """The table's features in a style. Of a very wide table, just those that each say most about the target."""
+    encoding = Encoding.in_style(task.preparation.columns, style)
+    if len(encoding.features) <= _MOST_FEATURES * (_MORE_IF_BENT if style.bends else 1):
+        return encoding
+    rows = sample_rows(task.n_rows, _ROWS_FOR_SCREENING)
+    features = encoding.matrix(task.rows.readings[:, rows])
+    features -= features.mean(axis=0)
+    lengths = np.linalg.norm(features, axis=0)
+    regressands = standardised(task.regressands[rows]).astype(np.float32)
+    links = np.linalg.norm(regressands.T @ features, axis=0) / np.where(lengths > 0, lengths, np.inf)
+    kept = np.sort(np.argsort(-links, kind="stable")[:_MOST_FEATURES])
+    return replace(encoding, features=[encoding.features[place] for place in kept])
+
+
 def weighted_view(task: Task) -> TableView:
     """The table with one learned weight for each feature of a Manhattan distance."""
-    encoding = Encoding.in_style(task.preparation.columns, WEIGHTED)
+    encoding = leading_features(task, WEIGHTED)
     if not encoding.features:
         return TableView(encoding, None)
     features = encoding.matrix(task.rows.readings)

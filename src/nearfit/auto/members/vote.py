@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from nearfit.auto.intake import WHOLE
-from nearfit.auto.members.base import Member, Whole
+from nearfit.auto.members.base import Comparable, Member, Whole
 from nearfit.auto.members.views import BlockView, TableView, View, neighbourhoods, weighted_view
 from nearfit.auto.preparation import Prepared
 from nearfit.auto.target import Target
@@ -131,6 +131,8 @@ class Vote(Member):
 
     name: ClassVar[str] = "knn"
     title: ClassVar[str] = "kNN"
+    team: ClassVar[str] = "neighbours"
+    slowness: ClassVar[int] = 2
 
     target: Target
     view: View
@@ -153,7 +155,10 @@ class Vote(Member):
         return int(self.model.n_neighbors)
 
     def predict(self, rows: Prepared) -> Floats:
-        return self.target.scores_of_voter(self.model, neighbourhoods(self.view, rows, self.model))
+        return self.target.scores_of_voter(self.model, neighbourhoods(self.view, rows, self.model))[None]
+
+    def comparable(self, row: Prepared, training: Prepared) -> Comparable:
+        return Comparable(*self.model.voters(self.view.matrix(row))[0])
 
     @property
     def training_rows(self) -> Matrix:

@@ -114,13 +114,20 @@ def _members(ensemble: Fields, table: _Table, target: Record) -> list[Record]:
         members.append(Record("Vote", {"target": target, "view": own_view, "model": model, "selection": selection}))
     if ensemble["local"] is not None:
         local = ensemble["local"].fields
-        fields = {"target": target, "view": view, "model": local["model"], "temperature": _temperature(local)}
+        fields = {"target": target, "view": view, "model": local["model"]}
         members.append(Record("Local", fields))
     return members
 
 
-def _temperature(member: Fields) -> float:
-    return 1.0 if member["beta"] is None else float(member["beta"])
+def _mix(weights: list[float] | Floats, n_scores: int) -> Record:
+    return Record("Mix", {"weights": np.array(weights, np.float64), "offsets": np.zeros(n_scores)})
+
+
+def _calibrations(ensemble: Fields) -> list[Record]:
+    """A vote's scores are taken as they are. A regression onto classes gets its temperature, on the first reading."""
+    regressions = [ensemble[name].fields["beta"] for name in ("local", "linear") if ensemble[name] is not None]
+    weights = [[1.0] for _ in ensemble["votes"]] + [[1.0] if beta is None else [beta, 0.0] for beta in regressions]
+    return [_mix(own, len(ensemble["baseline"])) for own in weights]
 
 
 def _linear(ensemble: Fields, intake: Fields, table: _Table, target: Record) -> Record:
@@ -131,7 +138,7 @@ def _linear(ensemble: Fields, intake: Fields, table: _Table, target: Record) -> 
     blocks = {name: ensemble["sparse_columns"].get(name) for name in names}
     kept = {name: old[name] for name in ("coefficients", "intercepts", "means", "alpha", "selection")}
     features = Record("LinearFeatures", {"encoding": table.encoding(ensemble["basis"]), "blocks": blocks})
-    new = {"target": target, "features": features, "temperature": _temperature(old), "slopes": ensemble["slopes"]}
+    new = {"target": target, "features": features, "slopes": ensemble["slopes"]}
     return Record("Linear", kept | new)
 
 
@@ -165,10 +172,12 @@ def auto_model(record: Record) -> Record:
     if ensemble["linear"] is not None:
         members.append(_linear(ensemble, intake, table, target))
     blend = {
+        "name": old["estimate_"].fields["model"],
         "target": target,
         "preparation": Record("Preparation", {"columns": table.columns, "media": ensemble["media"]}),
         "members": members,
-        "weights": ensemble["weights"],
+        "calibrations": _calibrations(ensemble),
+        "mix": _mix(ensemble["weights"], len(ensemble["baseline"])),
         "baseline": ensemble["baseline"],
     }
     held_out = dict(old["_record"].fields)
