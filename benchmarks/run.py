@@ -19,6 +19,7 @@ SUITES = {
     "objects": ["objects"],
     "accuracy": ["probabilities", "features"],
     "suite": ["accuracy", "without_trees", "honesty", "auto"],
+    "decisions": ["audit", "reasons"],
     "commands": ["files", "encoding", "cluster"],
 }
 

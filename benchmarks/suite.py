@@ -87,7 +87,7 @@ def is_honest(model, train, X, y):
 
 
 @cache
-def measured(name, members=None):
+def measured(name, members):
     """One row of figures for each split."""
     figures = []
     for train, y_train, X, y in splits(name):
@@ -138,7 +138,7 @@ def honesty():
     header("table", "90% intervals or sets cover", "least fifth", "most fifth", "interval score", "honest splits")
     verdicts = []
     for name in tables():
-        means, honest = measured(name).mean(), measured(name)["honest"]
+        means, honest = measured(name, None).mean(), measured(name, None)["honest"]
         verdicts += list(honest)
         shares = [f"{means[key]:.1%}" if key in means else "" for key in ("covered", "worst fifth", "best fifth")]
         row(name, *shares, means.get("interval score", ""), f"{honest.sum()} of {len(honest)}")

@@ -35,7 +35,7 @@ def fitted_instances(kind, monkeypatch):
 def test_boosted_arrays_predict_as_their_library_does(monkeypatch):
     models = fitted_instances(HistGradientBoostingRegressor, monkeypatch)
     rows = X.round(1).astype(np.float32)
-    found = boosted.boost(rows, Y, classes=False, n_rounds=30, rate=0.2, leaves=8, leaf_rows=3, seed=0)
+    found = boosted.boost(rows, Y, None, classes=False, n_rounds=30, rate=0.2, leaves=8, leaf_rows=3, seed=0)
     forest = Forest.of([tree for trees in found.rounds for tree in trees], 4, 1)
     on_thresholds = (QUERIES.round(1) + 0.05).astype(np.float32)
     for queries in (rows, on_thresholds):

@@ -29,15 +29,20 @@ def overlap(a, b, scale):
     return scale * np.minimum(a, b).sum()
 
 
-@pytest.mark.parametrize("kernel", ["linear", "rbf", "laplacian", "poly", "cosine", "chi2", "sigmoid", overlap])
-@pytest.mark.parametrize(("alpha", "y", "weights"), [(0.1, Y[:, 0], None), ([0.1, 2], Y, WEIGHTS), (5, Y[:, :1], None)])
-@pytest.mark.filterwarnings("ignore:Singular matrix")
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "laplacian", "poly", "cosine", "chi2", overlap])
+@pytest.mark.parametrize(("alpha", "y", "weights"), [(0.1, Y[:, 0], None), ([0.1, 2], Y, WEIGHTS), (5, Y[:, :1], 3.0)])
 def test_answers_are_scikit_learns(kernel, alpha, y, weights):
     options = {"kernel": kernel, "gamma": 0.7, "degree": 2, "kernel_params": {"scale": 2}}
     ours = KernelRidge(alpha, **options).fit(X, y, weights)
     theirs = kernel_ridge.KernelRidge(alpha, **options).fit(X, y, weights)
     assert_allclose(ours.dual_coef_, theirs.dual_coef_, atol=1e-8)
     assert_allclose(ours.predict(QUERIES), theirs.predict(QUERIES), atol=1e-9)
+
+
+def test_an_indefinite_kernel_is_solved():
+    system = pairwise_kernels(X, metric="sigmoid", gamma=0.7) + 0.1 * np.eye(60)
+    assert np.linalg.eigvalsh(system)[0] < 0
+    assert_allclose(KernelRidge(0.1, kernel="sigmoid", gamma=0.7).fit(X, Y).dual_coef_, np.linalg.solve(system, Y))
 
 
 @given(st.sampled_from(["rbf", "laplacian"]), st.integers(1, 700), st.integers(1, 9), st.integers(0, 99))
@@ -135,11 +140,11 @@ def test_one_cell_is_an_exact_fit_and_many_are_near_it(family, monkeypatch):
     y = np.sin(train).sum(axis=1, keepdims=True).astype(np.float64)
     duals = np.linalg.solve(1 + naive_kernel(family, train, train) + 0.1 * np.eye(1200), y - y.mean())
     expected = y.mean() + (1 + naive_kernel(family, queries, train)) @ duals
-    assert_allclose(CellRidge.fit(family, train, y, 0.1, 0).predict(queries), expected, atol=1e-3)
+    assert_allclose(CellRidge.fit(family, train, y, np.full(1200, 0.1), 0).predict(queries), expected, atol=1e-3)
 
     monkeypatch.setattr(cells, "_MOST_EXACT_ROWS", 100)
     monkeypatch.setattr(cells, "_MOST_CELL_ROWS", 400)
-    in_cells = CellRidge.fit(family, train, y, 0.1, 0)
+    in_cells = CellRidge.fit(family, train, y, np.full(1200, 0.1), 0)
     assert len(in_cells.sizes) > 5
     assert np.abs(in_cells.predict(queries) - expected).mean() < 0.01
     assert_array_equal(in_cells.predict(queries[:1]), in_cells.predict(queries)[:1])

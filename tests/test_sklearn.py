@@ -27,9 +27,17 @@ def test_conventions(estimator, check):
     check(estimator)
 
 
+def departures(estimator):
+    found = {"check_fit1d": "a flat list, such as one of texts, is a table of one column"}
+    if isinstance(estimator, nearfit.AutoClassifier):
+        names = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+        found |= dict.fromkeys(names, "repeated rows fall into other folds")
+    return found
+
+
 @parametrize_with_checks(
     [nearfit.TableEncoder(), nearfit.AutoClassifier(cv=2), nearfit.AutoRegressor(cv=2)],
-    expected_failed_checks=lambda _: {"check_fit1d": "a flat list, such as one of texts, is a table of one column"},
+    expected_failed_checks=departures,
     xfail_strict=True,
 )
 def test_conventions_of_the_models_of_tables(estimator, check):

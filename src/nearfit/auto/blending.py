@@ -30,20 +30,20 @@ class Recipe(NamedTuple):
     mix: Mix
 
     @classmethod
-    def fit(cls, target: Target, readings: Readings, y: Array, *, plain: bool) -> Self:
+    def fit(cls, target: Target, readings: Readings, y: Array, weights: Floats | None, *, plain: bool) -> Self:
         """The recipe for held-out rows. A `plain` model keeps its own likeliest class, so it gets no offsets."""
         calibrations = {
-            label: target.fit_mix(own, y, _PULL_WITHIN_A_MEMBER, with_offsets=not plain)
+            label: target.fit_mix(own, y, weights, _PULL_WITHIN_A_MEMBER, with_offsets=not plain)
             for label, own in readings.items()
         }
         labels = list(readings)
         if len(labels) == 1:
             return cls(calibrations, labels, Mix(np.ones(1), np.zeros(target.n_scores)))
         scores = np.array([calibrations[label].of(readings[label]) for label in labels])
-        mix = target.fit_mix(scores, y, PULL, with_offsets=True)
+        mix = target.fit_mix(scores, y, weights, PULL, with_offsets=True)
         earns = mix.weights >= _LEAST_SHARE * mix.weights.sum()
         if not earns.all():
-            mix = target.fit_mix(scores[earns], y, PULL, with_offsets=True)
+            mix = target.fit_mix(scores[earns], y, weights, PULL, with_offsets=True)
         kept = [label for label, earned in zip(labels, earns, strict=True) if earned]
         weighted = [label for label, weight in zip(kept, mix.weights, strict=True) if weight]
         return cls(calibrations, weighted, Mix(mix.weights[mix.weights > 0], mix.offsets))

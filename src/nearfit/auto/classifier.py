@@ -2,15 +2,20 @@
 
 import warnings
 from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import StrOptions
 
 from nearfit.auto.model import AutoModel, require_level
 from nearfit.auto.predictor import Predictor
-from nearfit.auto.target import Classes
+from nearfit.auto.target import Classes, Target
 from nearfit.estimators.scoring import Classifier
 from nearfit.estimators.targets import encode_labels, label_targets
 from nearfit.runtime.arrays import Array, Bools, Floats, Ints, UserData
 from nearfit.runtime.stored import require
-from nearfit.tables.labels import match_classes, one_spelling
+from nearfit.runtime.text import abridged
+from nearfit.tables.labels import UNKNOWN_CLASS, match_classes, one_spelling
 from nearfit.tables.table import Text
 
 # A linear model holds one number for each row and class.
@@ -28,6 +33,13 @@ def _warn_of_twins(classes: Array) -> None:
             return
 
 
+def _code_of(label: object, classes: Array) -> int:
+    code = int(match_classes(np.array([label], object), classes)[0])
+    if code == UNKNOWN_CLASS:
+        raise ValueError(f"There is no class {label!r}. The classes are {abridged(list(map(repr, classes.tolist())))}.")
+    return code
+
+
 class AutoClassifier(Classifier, AutoModel):
     """A calibrated blend of models that classifies raw tables, vectors, text and images.
 
@@ -41,6 +53,12 @@ class AutoClassifier(Classifier, AutoModel):
     members : list of {"knn", "local", "linear", "kernel", "trees"}, default=None
         The members that the blend may use, for speed or simplicity. None allows all. Those that earn no weight on
         held-out rows are dropped either way.
+    positive : label, default=None
+        The class of interest, of two: the one that average precision, thresholds and reasons are for. None takes the
+        rarer.
+    class_weight : "balanced" or dict of label to float, default=None
+        Multiplies the weights of each class's rows. The probabilities and the estimate are then for rows in those
+        proportions. To flag more rows of a rare class, a lower threshold is simpler.
     cv : int, "loo", splitter or list of index pairs, default=None
         How rows are held out. None chooses settings by leave-one-out, or by 5 folds if there are groups. A splitter
         or index pairs give the folds of the estimate, and those that are left within each choose the settings.
@@ -74,11 +92,18 @@ class AutoClassifier(Classifier, AutoModel):
         `se` and `baseline` give the headline loss, which is the error rate.
     classes_ : ndarray of shape (n_classes,)
         The labels, in sorted order.
+    positive_ : label or None
+        The class of interest, of two.
     findings_ : list of str
         What was noticed about the data: an order in time, copies, a repeated identifier, a column that gives the target
         away. `fit` also raises each as a `FindingWarning`.
     treatments_ : dict of str to str
         What became of each column.
+    importances_ : dict of str to float
+        The rise in held-out log loss or squared error when each column is shuffled, largest first. Of more than 60
+        columns, it has the 60 that each say most about the target. Empty for vectors, strings, series and graphs.
+    time_ : str or None
+        The column that ordered the rows.
     column_weights_ : dict of str to float
         Each column's share of the distance between rows.
     blend_ : dict of str to float
@@ -110,6 +135,54 @@ class AutoClassifier(Classifier, AutoModel):
     True
     """
 
+    _parameter_constraints: ClassVar = {
+        **AutoModel._parameter_constraints,
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+    }
+
+    def __init__(
+        self,
+        *,
+        model: str = "auto",
+        members: UserData = None,
+        positive: Any = None,
+        class_weight: str | dict[Any, float] | None = None,
+        cv: UserData = None,
+        time: str | None = "auto",
+        rule: str = "best",
+        metric: str | None = None,
+        metric_params: dict[str, Any] | None = None,
+        n_neighbors: UserData = None,
+        weights: UserData = None,
+        bandwidth: float | None = None,
+        encoder: str | None = None,
+        random_state: UserData = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            model=model,
+            members=members,
+            cv=cv,
+            time=time,
+            rule=rule,
+            metric=metric,
+            metric_params=metric_params,
+            n_neighbors=n_neighbors,
+            weights=weights,
+            bandwidth=bandwidth,
+            encoder=encoder,
+            random_state=random_state,
+            n_jobs=n_jobs,
+        )
+        self.positive = positive
+        self.class_weight = class_weight
+
+    @property
+    def positive_(self) -> Any:
+        """The class of interest, or None if there are more than two."""
+        subject = self._blend.target.subject
+        return None if subject is None else self.classes_.tolist()[subject]
+
     @property
     def classes_(self) -> Array:
         """The labels, in sorted order."""
@@ -127,7 +200,25 @@ class AutoClassifier(Classifier, AutoModel):
                 f"{len(classes):,} classes on {n_rows:,} rows are too many for a linear model. Use model 'knn'."
             )
         _warn_of_twins(classes)
-        return Classes.of(classes, codes), codes
+        if self.positive is None:
+            return Classes.of(classes, codes), codes
+        if len(classes) > 2:
+            raise ValueError(f"A positive class is one of two, but there are {len(classes):,} classes.")
+        return Classes.of(classes, codes, _code_of(self.positive, classes)), codes
+
+    def _row_weights(self, sample_weight: UserData, target: Target) -> Floats | None:
+        weights = super()._row_weights(sample_weight, target)
+        if self.class_weight is None:
+            return weights
+        weights = np.ones(len(self._y)) if weights is None else weights
+        of_classes = np.ones(target.n_classes)
+        if isinstance(self.class_weight, dict):
+            for label, weight in self.class_weight.items():
+                of_classes[_code_of(label, target.labels(np.arange(target.n_classes)))] = weight
+        else:
+            totals = np.bincount(self._y, weights)
+            np.divide(1, totals, out=of_classes, where=totals > 0)
+        return super()._row_weights(weights * of_classes[self._y], target)
 
     def _known_targets(self, y: UserData, n_rows: int) -> Ints:
         return match_classes(label_targets(self, y, n_rows, many_outputs=False), self.classes_)

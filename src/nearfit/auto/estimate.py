@@ -8,9 +8,12 @@ import numpy as np
 
 from nearfit.auto.blend import BASELINE, BLEND
 from nearfit.auto.members.registry import TITLES
-from nearfit.runtime.arrays import Floats, Ints
+from nearfit.auto.quality import Outcomes, Quality
+from nearfit.auto.score import Score, is_a_rate
+from nearfit.auto.target import Target
+from nearfit.runtime.arrays import Array, Floats, Ints
 from nearfit.runtime.stored import require
-from nearfit.runtime.text import printable, text_table
+from nearfit.runtime.text import printable, rounded, text_table
 from nearfit.selection.moments import mean_and_se
 
 # Each row's losses, by model and then by loss.
@@ -19,38 +22,17 @@ RowLosses: TypeAlias = dict[str, dict[str, Floats]]
 # Among `RowLosses`, whether each row's interval held its truth, and how wide it was.
 INTERVALS, USUAL_LEVEL = "intervals", 0.9
 
+GIVEN = "given for testing"
+
 _LOSS_TITLES = {
     "error": "error",
     "top5_error": "top-5 error",
     "log_loss": "log loss",
-    "mse": "MSE",
     "rmse": "RMSE",
     "mae": "MAE",
 }
-_SE_NEEDING_TWO_DIGITS = 0.002
-_MOST_DECIMALS, _LARGEST_IN_FULL = 7, 1e12
-
-
-def _is_a_rate(loss: str) -> bool:
-    return loss.endswith("error")
-
-
-class Score(NamedTuple):
-    """A mean loss and its standard error."""
-
-    mean: float
-    se: float
-
-    def text(self, loss: str) -> str:
-        """The two in words, to the digits that the standard error supports."""
-        if _is_a_rate(loss):
-            digits = 2 if 0 < self.se < _SE_NEEDING_TWO_DIGITS else 1
-            return f"{100 * self.mean:.{digits}f}% ± {100 * self.se:.{digits}f}%"
-        size = self.se if self.se > 0 else abs(self.mean) or 1
-        digits = max(0, 1 - math.floor(math.log10(size))) if math.isfinite(size) else 0
-        if digits > _MOST_DECIMALS or self.mean > _LARGEST_IN_FULL:
-            return f"{self.mean:.3g} ± {self.se:.2g}"
-        return f"{self.mean:,.{digits}f} ± {self.se:,.{digits}f}"
+# Among `RowLosses`, the fields of `Outcomes`.
+OUTCOMES = "outcomes"
 
 
 def _root_of(mse: Score) -> Score:
@@ -58,16 +40,24 @@ def _root_of(mse: Score) -> Score:
     return Score(rmse, mse.se / (2 * rmse) if rmse else 0.0)
 
 
-def _scores(losses: dict[str, Floats], groups: Ints | None, widening: float) -> dict[str, Score]:
+def _scores(
+    losses: dict[str, Floats], groups: Ints | None, weights: Floats | None, widening: float
+) -> dict[str, Score]:
     scores = {}
     for loss, values in losses.items():
-        mean, se = mean_and_se(values, groups)
+        mean, se = mean_and_se(values, groups, weights)
         # No mistake in n rows is not certainty, so it gets the standard error of one mistake.
-        is_flawless = _is_a_rate(loss) and not mean
+        is_flawless = is_a_rate(loss) and not mean
         scores[loss] = Score(mean, 1 / len(values) if is_flawless else se * widening)
     if "mse" in scores:
         scores["rmse"] = _root_of(scores["mse"])
     return scores
+
+
+def row_losses(target: Target, outputs: dict[str, Floats], name: str, y: Array) -> RowLosses:
+    """The losses of the outputs of several models and the baseline, and the outcomes of the one that predicts."""
+    outcomes = Outcomes.of(target, outputs[name], outputs[BASELINE], y)
+    return {model: target.losses(own, y) for model, own in outputs.items()} | {OUTCOMES: outcomes._asdict()}
 
 
 def joined(parts: list[RowLosses]) -> RowLosses:
@@ -107,6 +97,8 @@ class Estimate:
         The headline loss for other kinds of row, such as those of a known patient.
     coverage, width : (mean, se) or None
         From a regressor's `evaluate`: the share of rows that their 90% intervals held, and the mean width.
+    quality : Quality or None
+        AUC, R² and the like, with a table of the classes and of thresholds. None for a model saved in format 1.
     """
 
     method: str
@@ -117,16 +109,37 @@ class Estimate:
     alternatives: tuple[Alternative, ...] = ()
     coverage: Score | None = None
     width: Score | None = None
+    quality: Quality | None = None
 
     @classmethod
-    def of(cls, losses: RowLosses, groups: Ints | None, method: str, widening: float = 1.0) -> Self:
+    def of(
+        cls,
+        target: Target,
+        losses: RowLosses,
+        method: str,
+        *,
+        groups: Ints | None = None,
+        weights: Floats | None = None,
+        widening: float = 1.0,
+    ) -> Self:
         """Summarise the losses of rows. `widening` multiplies the standard errors of all but the baseline."""
-        scores = {model: _scores(own, groups, 1.0 if model == BASELINE else widening) for model, own in losses.items()}
-        n_rows = len(next(iter(losses[BASELINE].values())))
+        scores = {
+            model: _scores(own, groups, weights, 1.0 if model == BASELINE else widening)
+            for model, own in losses.items()
+            if model != OUTCOMES
+        }
         of_intervals = scores.pop(INTERVALS, {})
-        model = BLEND if BLEND in scores else next(iter(scores))
+        has_outcomes = OUTCOMES in losses
         return cls(
-            method, n_rows, model, scores, coverage=of_intervals.get("coverage"), width=of_intervals.get("width")
+            method=method if weights is None else f"{method}, weighted",
+            n_rows=len(next(iter(losses[BASELINE].values()))),
+            model=BLEND if BLEND in scores else next(iter(scores)),
+            scores=scores,
+            coverage=of_intervals.get("coverage"),
+            width=of_intervals.get("width"),
+            quality=Quality.of(Outcomes(**losses[OUTCOMES]), target, groups, weights, widening)
+            if has_outcomes
+            else None,
         )
 
     def beside(self, other: "Estimate", applies_to: str) -> Self:
@@ -181,10 +194,14 @@ class Estimate:
         if self.coverage is not None and self.width is not None:
             remarks.append(
                 f"{USUAL_LEVEL:.0%} intervals cover {self.coverage.text('error')} of the rows, "
-                f"and are {self.width.mean:,.4g} wide on average."
+                f"and are {rounded(self.width.mean)} wide on average."
             )
         return remarks
 
     def __str__(self) -> str:
         basis = f"± one standard error, on {self.n_rows:,} rows ({self.method})."
-        return "\n".join([text_table(self.rows()), basis, *map(printable, self.remarks())])
+        parts = ["\n".join([text_table(self.rows()), basis, *map(printable, self.remarks())])]
+        if self.quality is not None:
+            tables = self.quality.score_rows(), self.quality.class_rows(), self.quality.threshold_rows()
+            parts += [text_table(rows) for rows in tables if rows]
+        return "\n\n".join(parts)

@@ -1,11 +1,12 @@
-"""What lies behind a prediction: the rows that voted, the weights of the columns, and the linear terms."""
+"""What lies behind a prediction: what each column contributes, and the training rows that are most alike."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nearfit.auto.blend import Blend
+from nearfit.auto.contributions import Contributions
 from nearfit.auto.intake import WHOLE, Inputs
 from nearfit.auto.members.base import Comparable
 from nearfit.auto.members.ridge import Linear
@@ -13,14 +14,15 @@ from nearfit.auto.members.views import TableView
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.predictor import Predictor
 from nearfit.auto.preparation import Prepared
-from nearfit.runtime.arrays import Array, Floats
-from nearfit.runtime.text import cell_text, text_table
+from nearfit.runtime.arrays import Array, Floats, Ints, UserData
+from nearfit.runtime.text import cell_text, counted, rounded, text_table
+from nearfit.tables.lookup import column_names
 from nearfit.tables.table import Table
 
 if TYPE_CHECKING:
     import polars as pl
 
-_SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_CLASSES = 10, 12, 5
+_SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_CLASSES, _SHOWN_REASONS = 10, 12, 5, 8
 _ROWS_FOR_TYPICAL_GAPS = 2000
 
 
@@ -47,8 +49,42 @@ def column_weights(blend: Blend) -> dict[str, float]:
 
 def shown_columns(names: list[str], weights: dict[str, float]) -> list[str]:
     """The columns that matter most, in the table's order."""
-    leading = sorted(names, key=lambda name: -weights.get(name, 1.0))[:_SHOWN_COLUMNS]
+    leading = sorted(names, key=lambda name: -abs(weights.get(name, 0.0)))[:_SHOWN_COLUMNS]
     return [name for name in names if name in leading]
+
+
+def in_order_of(X: UserData, known: list[str], credits: dict[str, Floats]) -> dict[str, Floats]:
+    """Each column's credits, for all of X's columns if they have names, and otherwise for the `known` ones."""
+    zeros = np.zeros_like(next(iter(credits.values())))
+    given = column_names(X)
+    names = given if credits.keys() <= set(given) else known or list(credits)
+    return {name: credits.get(name, zeros) for name in names}
+
+
+def change_text(credit: float, *, of_a_chance: bool) -> str:
+    """A column's credit with its sign, in percentage points or in the target's units."""
+    return f"{100 * credit:+.1f} points" if of_a_chance else "-+"[credit >= 0] + rounded(abs(credit))
+
+
+def cause_text(name: str, cell: object) -> str:
+    """Such as `age = 41` or `age is empty`."""
+    return f"{cell_text(name, 40)} is empty" if cell is None else f"{cell_text(name, 40)} = {cell_text(cell, 40)}"
+
+
+class Step(NamedTuple):
+    """One line of the reasons for a prediction, with its value in words and as a number."""
+
+    cause: str
+    text: str
+    value: float
+
+
+class Training(NamedTuple):
+    """The training rows as they are shown, their targets, and their numbers in the X that `fit` was given."""
+
+    table: Table
+    y: Array
+    numbers: Ints
 
 
 def _listed(title: str, values: dict[str, float], form: str, most: int = _SHOWN_COLUMNS) -> list[str]:
@@ -65,22 +101,31 @@ class Explanation:
     prediction : label or float
     probabilities : dict of label to float
         From the likeliest class. Empty for numbers.
+    contributions : dict of str to float
+        Each column's part in the prediction, largest first. Empty for vectors, strings, series and graphs.
+    subject : label or None
+        The class whose chance the contributions are to. None for numbers.
+    usual : float or None
+        That chance, or the prediction, for a usual training row. The contributions lead from it to this row's.
     query : polars.DataFrame
         The row's own cells.
     neighbors : polars.DataFrame
-        Each voter's row number, weight, distance and target.
+        The row number, weight, distance and target of each row that the heaviest member finds most alike.
     rows : polars.DataFrame
         The same training rows' cells.
     column_weights : dict of str to float
         Each column's share of the distance.
     linear_terms : dict of str to float
-        How far each column moves the linear member's score from that of the average row.
+        How far each column moves the linear member's score from that of the average row. That is only one member.
     blend : dict of str to float
         Each member's share.
     """
 
     prediction: Any
     probabilities: dict[Any, float]
+    contributions: dict[str, float]
+    subject: Any
+    usual: float | None
     query: "pl.DataFrame"
     neighbors: "pl.DataFrame"
     rows: "pl.DataFrame"
@@ -88,9 +133,31 @@ class Explanation:
     linear_terms: dict[str, float]
     blend: dict[str, float]
 
+    @property
+    def prediction_text(self) -> str:
+        """The label, or the number as a person would write it."""
+        return cell_text(self.prediction) if self.probabilities else rounded(self.prediction, 4)
+
+    def reasons(self) -> list[Step]:
+        """The steps that lead from the usual prediction, through the largest contributions, to this one."""
+        if self.usual is None:
+            return []
+        of_a_chance = bool(self.probabilities)
+        quantity = f"chance of {cell_text(self.subject, 30)}" if of_a_chance else "prediction"
+        start, end = (
+            Step(f"{whose} {quantity}", f"{value:.1%}" if of_a_chance else rounded(value, 4), value)
+            for whose, value in [("Usual", self.usual), ("This row's", self.usual + sum(self.contributions.values()))]
+        )
+        leading, others = list(self.contributions)[:_SHOWN_REASONS], list(self.contributions)[_SHOWN_REASONS:]
+        credits = {cause_text(name, self.query[name][0]): self.contributions[name] for name in leading}
+        if others:
+            credits[counted(len(others), "other column")] = sum(self.contributions[name] for name in others)
+        steps = [Step(cause, change_text(own, of_a_chance=of_a_chance), own) for cause, own in credits.items()]
+        return [start, *steps, end]
+
     def _voters(self) -> list[str]:
         """The lines that show the query above its nearest rows."""
-        columns = shown_columns(self.rows.columns, self.column_weights)
+        columns = shown_columns(self.rows.columns, self.contributions)
         shown = self.neighbors.head(_SHOWN_ROWS)
         table: list[list[Any]] = [[*shown.columns, *columns]]
         if columns:
@@ -106,19 +173,23 @@ class Explanation:
         return lines
 
     def __str__(self) -> str:
-        lines = [f"Prediction: {cell_text(self.prediction)}"]
+        lines = [f"Prediction: {self.prediction_text}"]
         lines += _listed("Probabilities", self.probabilities, ".1%", _SHOWN_CLASSES)
-        if len(self.blend) > 1:
-            lines += _listed("Blend", self.blend, ".0%")
+        if self.usual is not None:
+            lines += ["", text_table([(step.cause, step.text) for step in self.reasons()])]
         if self.neighbors.height:
-            lines += ["", *self._voters(), ""]
-        lines += _listed("Column weights", self.column_weights, ".0%")
-        lines += _listed("Linear terms", self.linear_terms, "+.3g")
+            lines += ["", "The most comparable training rows:", *self._voters()]
         return "\n".join(lines).rstrip()
 
 
-def explain(predictor: Predictor, query: Inputs, shown_query: Table, training: Table, y: Array) -> Explanation:
-    """Account for the prediction of one row, given the training rows as they are shown and their targets."""
+def explain(
+    predictor: Predictor,
+    query: Inputs,
+    shown_query: Table,
+    training: Training,
+    reasons: tuple[list[str], Contributions] | None,
+) -> Explanation:
+    """Account for the prediction of one row. `reasons` has the names of the columns, and their credits."""
     import polars as pl
 
     blend, target = predictor.blend, predictor.blend.target
@@ -126,18 +197,28 @@ def explain(predictor: Predictor, query: Inputs, shown_query: Table, training: T
     row = blend.preparation.apply(query)
     linear = blend.leading(Linear)
     has_table = bool(blend.preparation.columns.columns)
-    prepared_training = Prepared(blend.preparation.columns.read(training) if has_table else np.empty((0, 0)), {})
+    prepared_training = Prepared(blend.preparation.columns.read(training.table) if has_table else np.empty((0, 0)), {})
     found = (member.comparable(row, prepared_training) for member in blend.by_weight)
     nobody = Comparable(np.empty(0, np.int64), np.empty(0), np.empty(0))
     voters, distances, shares = next((rows for rows in found if rows is not None), nobody)
-    voters_targets = pl.Series(target.labels(y[voters]).tolist(), strict=False)
+    voters_targets = pl.Series(target.labels(training.y[voters]).tolist(), strict=False)
     likeliest = np.argsort(-outputs[0], kind="stable")[: target.n_classes]
+    credits, subject, usual = {}, None, None
+    if reasons is not None:
+        names, found_credits = reasons
+        credits, usual = _by_column(names, found_credits.credits[0]), float(found_credits.usual[0])
+        subject = target.labels(found_credits.subjects).tolist()[0] if target.n_classes else None
     return Explanation(
+        contributions=credits,
+        subject=subject,
+        usual=usual,
         prediction=target.labels(target.answers(outputs)).tolist()[0],
         probabilities=dict(zip(target.labels(likeliest).tolist(), outputs[0, likeliest].tolist(), strict=True)),
         query=shown_query.to_polars(),
-        neighbors=pl.DataFrame({"row": voters, "weight": shares, "distance": distances, "target": voters_targets}),
-        rows=training.take(voters).to_polars(),
+        neighbors=pl.DataFrame(
+            {"row": training.numbers[voters], "weight": shares, "distance": distances, "target": voters_targets}
+        ),
+        rows=training.table.take(voters).to_polars(),
         column_weights=column_weights(blend),
         linear_terms={} if linear is None else _by_column(*linear.terms(row, int(outputs.argmax()))),
         blend=blend.shares(),

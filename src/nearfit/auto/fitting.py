@@ -7,7 +7,7 @@ import numpy as np
 
 from nearfit.auto.blend import BASELINE, BLEND, Blend
 from nearfit.auto.blending import Recipe, rows_of
-from nearfit.auto.estimate import Estimate, RowLosses
+from nearfit.auto.estimate import Estimate, row_losses
 from nearfit.auto.members.base import Member
 from nearfit.auto.members.registry import MEMBERS
 from nearfit.auto.members.vote import Vote
@@ -40,12 +40,14 @@ class HeldOut:
         For classes, the probability of the answer.
     losses : ndarray of shape (n_held_out,)
         Log loss, or absolute error.
+    weights : ndarray of shape (n_held_out,) or None
     """
 
     rows: Annotated[Ints, Shape("n_held_out")]
     answers: Annotated[Array, Shape("n_held_out")]
     confidences: Annotated[Floats, Shape("n_held_out")]
     losses: Annotated[Floats, Shape("n_held_out")]
+    weights: Annotated[Floats, Shape("n_held_out")] | None = None
 
 
 class Fit(NamedTuple):
@@ -54,6 +56,7 @@ class Fit(NamedTuple):
     blend: Blend
     recipe: Recipe
     estimate: Estimate
+    trials: list[Trial]
     scored: Scored
     outputs: Floats  # (n_held_out, n_scores), under a recipe that was fitted without each row
     parts: list[Ints]  # the places of the held-out rows, in parts that may learn from each other
@@ -88,7 +91,7 @@ def _final_blend(task: Task, trial: Trial, recipe: Recipe) -> Blend:
         members=[final[label] for label in recipe.kept],
         calibrations=[recipe.calibrations[label] for label in recipe.kept],
         mix=recipe.mix,
-        baseline=task.target.baseline(task.y),
+        baseline=task.target.baseline(task.y, task.weights),
         guide=guide,
     )
 
@@ -107,7 +110,10 @@ def _cross_blended(task: Task, scored: Scored, parts: list[Ints]) -> dict[str, F
 
     def blend(part: Ints) -> None:
         others = np.delete(np.arange(len(y)), part) if len(parts) > 1 else part
-        recipe = Recipe.fit(task.target, rows_of(scored.readings, others), y[others], plain=task.settings.plain)
+        weights = task.weights_of(scored.rows[others])
+        recipe = Recipe.fit(
+            task.target, rows_of(scored.readings, others), y[others], weights, plain=task.settings.plain
+        )
         of_members = recipe.member_scores(rows_of(scored.readings, part))
         for label, own in (of_members | {BLEND: recipe.blended(of_members)}).items():
             scores[label][part] = own
@@ -124,10 +130,16 @@ def _estimate(
     best_labels = {member.name: member.label for member in worst_first}
     of_members = {member.name: outputs[best_labels[member.name]] for member in trial.members}
     of_all = of_members | {name: outputs[BLEND], BASELINE: scored.baseline}
-    losses: RowLosses = {model: target.losses(own, y) for model, own in of_all.items()}
     share_held_out = len(np.unique(scored.rows)) / task.n_rows
     widening = (1 + _MUTUAL_VARIANCE * share_held_out) ** 0.5 if n_folds > 1 else 1.0
-    return Estimate.of(losses, task.holdout.units(scored.rows), task.holdout.describe(n_folds), widening)
+    return Estimate.of(
+        target,
+        row_losses(target, of_all, name, y),
+        task.holdout.describe(n_folds),
+        groups=task.holdout.units(scored.rows),
+        weights=task.weights_of(scored.rows),
+        widening=widening,
+    )
 
 
 def fit_and_estimate(task: Task) -> Fit:
@@ -135,11 +147,11 @@ def fit_and_estimate(task: Task) -> Fit:
     folds = affordable(task, task.holdout.scoring_folds())
     if not folds:
         raise ValueError("All rows are in one group, so none can be held out.")
-    trial, scored = score_folds(task, folds, [kind for kind in MEMBERS if kind.name in task.settings.members])
-    recipe = Recipe.fit(task.target, scored.readings, task.y[scored.rows], plain=task.settings.plain)
-    blend = _final_blend(task, trial, recipe)
+    trials, scored = score_folds(task, folds, [kind for kind in MEMBERS if kind.name in task.settings.members])
+    y, weights = task.y[scored.rows], task.weights_of(scored.rows)
+    recipe = Recipe.fit(task.target, scored.readings, y, weights, plain=task.settings.plain)
+    blend = _final_blend(task, trials[-1], recipe)
     parts = _parts(task, scored.rows)
     outputs = _cross_blended(task, scored, parts)
-    return Fit(
-        blend, recipe, _estimate(task, trial, scored, outputs, blend.name, len(folds)), scored, outputs[BLEND], parts
-    )
+    estimate = _estimate(task, trials[-1], scored, outputs, blend.name, len(folds))
+    return Fit(blend, recipe, estimate, trials, scored, outputs[BLEND], parts)

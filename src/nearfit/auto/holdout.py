@@ -84,7 +84,7 @@ class Holdout:
     def _n_groups(self) -> int:
         return self.n_rows if self.groups is None else len(np.unique(self.groups))
 
-    def _dealt(self, n_folds: int) -> list[Fold]:
+    def dealt(self, n_folds: int) -> list[Fold]:
         """Folds at random that keep the groups together. They are fewer than asked, or none, if the groups are."""
         n_folds = min(n_folds, self._n_groups)
         if n_folds < 2:
@@ -120,7 +120,7 @@ class Holdout:
         n_groups = self._n_groups
         by_size = min(self.n_rows // _FOLD_ROWS, round(1 / _SMALLEST_SHARE))
         by_size = min(max(by_size, self.n_rows // _MOST_FOLD_ROWS), n_groups // _ENOUGH_GROUPS)
-        folds = self._dealt(self.n_folds or max(_USUAL_FOLDS, by_size))
+        folds = self.dealt(self.n_folds or max(_USUAL_FOLDS, by_size))
         share_needed = max(_ENOUGH_ROWS / self.n_rows, _ENOUGH_GROUPS / n_groups)
         return folds[: math.ceil(share_needed * len(folds))]
 
@@ -133,7 +133,7 @@ class Holdout:
             return self.forwards(n_folds, n_folds + _PERIODS_OF_HISTORY) or None
         if self.groups is None and self.n_folds is None:
             return None
-        return self._dealt(self.n_folds or _USUAL_FOLDS) or None
+        return self.dealt(self.n_folds or _USUAL_FOLDS) or None
 
     def parts(self) -> list[Ints]:
         """All the rows in parts, each of which may learn from the targets of the others."""
@@ -141,7 +141,7 @@ class Holdout:
         if len(tests) > 1 and (np.bincount(np.concatenate(tests), minlength=self.n_rows) == 1).all():
             return tests
         if self.groups is not None and self._n_groups > 1:
-            return [test for _, test in self._dealt(MEAN_PARTS)]
+            return [test for _, test in self.dealt(MEAN_PARTS)]
         if self.moments is not None:
             period_of = _period_of(self.moments, MEAN_PARTS)
             return [np.flatnonzero(period_of == period) for period in range(period_of.max() + 1)]

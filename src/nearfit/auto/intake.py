@@ -188,8 +188,8 @@ class Intake:
         require(all(kinds.get(name) == "text" for name in self.media), "a column of text or images is missing")
         require(self.medians is None or len(self.medians) == self.width, "its vectors have the wrong width")
         if self.columns and self.width:
-            is_numeric = all(kinds[name] in ("number", "time") for name in self._vector_names)
-            require(is_numeric and len(self._vector_names) == self.width, "its vectors have the wrong width")
+            is_numeric = all(kinds[name] in ("number", "time") for name in self.vector_names)
+            require(is_numeric and len(self.vector_names) == self.width, "its vectors have the wrong width")
 
     @cached_property
     def holds_objects(self) -> bool:
@@ -202,7 +202,8 @@ class Intake:
         return {*self.media, WHOLE} if self.width or self.holds_objects else set(self.media)
 
     @cached_property
-    def _vector_names(self) -> list[str]:
+    def vector_names(self) -> list[str]:
+        """The name of each column of the block of vectors."""
         names = [name for name, role in self.roles.items() if role in ("number", "vector")]
         return names or [f"x{place}" for place in range(self.width)]
 
@@ -237,7 +238,7 @@ class Intake:
             blocks[name] = encoder.extract(cells.to_list())
         if not self.width:
             return Inputs(table, blocks)
-        return self._with_vectors(table, blocks, _stacked(table, self._vector_names))
+        return self._with_vectors(table, blocks, _stacked(table, self.vector_names))
 
     def _with_vectors(self, table: Table, blocks: dict[str, Matrix], vectors: Matrix) -> Inputs:
         """Add the block of vectors, with the training medians in its gaps."""
@@ -249,6 +250,6 @@ class Intake:
             is_gap = np.isnan(vectors)
             vectors = np.where(is_gap, self.medians.astype(vectors.dtype), vectors)
             per_column = is_gap.sum(axis=0).tolist()
-            counts = {name: count for name, count in zip(self._vector_names, per_column, strict=True) if count}
+            counts = {name: count for name, count in zip(self.vector_names, per_column, strict=True) if count}
         require_finite(vectors)
         return Inputs(table, blocks | {WHOLE: vectors}, counts)

@@ -38,7 +38,7 @@ class Predictor:
         target, rows, outputs = task.target, fit.scored.rows, fit.outputs
         y = task.y[rows]
         mistakes = target.losses(outputs, y)[target.mistake_loss]
-        held_out = HeldOut(rows, target.answers(outputs), outputs.max(axis=1), mistakes)
+        held_out = HeldOut(rows, target.answers(outputs), outputs.max(axis=1), mistakes, task.weights_of(rows))
         if not target.has_intervals:
             return cls(fit.blend, held_out, None)
         readings = fit.blend.preparation.columns.read(task.inputs.table.take(rows))

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearfit.auto.estimate import Estimate
 from nearfit.auto.fitting import Fit, fit_and_estimate
+from nearfit.auto.importance import importances
 from nearfit.auto.lookup import CopyLookup
 from nearfit.auto.predictor import KnownEntities, Predictor, Router
 from nearfit.auto.survey.plan import Plan
@@ -27,6 +28,7 @@ class Outcome(NamedTuple):
     router: Router
     estimate: Estimate
     findings: list[str]
+    importances: dict[str, float]
 
 
 def _clearly_worse(task: Task, estimate: Estimate, other: Estimate) -> bool:
@@ -47,7 +49,8 @@ def _estimate_for_latest(task: Task, fit: Fit, moments: Ints) -> Estimate | None
     y = task.y[scored.rows]
     outputs = {fit.estimate.model: task.target.outputs(blended), "baseline": scored.baseline}
     losses = {name: task.target.losses(own, y) for name, own in outputs.items()}
-    return Estimate.of(losses, task.holdout.units(scored.rows), "the latest rows")
+    groups, weights = task.holdout.units(scored.rows), task.weights_of(scored.rows)
+    return Estimate.of(task.target, losses, "the latest rows", groups=groups, weights=weights)
 
 
 def _with_later_dates(task: Task, plan: Plan, fit: Fit, outcome: Outcome) -> Outcome:
@@ -61,7 +64,9 @@ def _with_later_dates(task: Task, plan: Plan, fit: Fit, outcome: Outcome) -> Out
             "later still, expect that loss, and name this column as the time."
         )
         applies_to = estimate.applies_to or f"rows whose {name!r} lies among these"
-        outcome = Outcome(outcome.router, replace(estimate, applies_to=applies_to), [*outcome.findings, finding])
+        outcome = outcome._replace(
+            estimate=replace(estimate, applies_to=applies_to), findings=[*outcome.findings, finding]
+        )
     return outcome
 
 
@@ -82,7 +87,7 @@ def _with_known_entities(task: Task, plan: Plan, outcome: Outcome) -> Outcome:
         "rows of a new one. Rows of a known one are predicted with its help, and have an estimate of their own."
     )
     estimate = replace(estimate, applies_to=f"rows of a new {name!r}")
-    return Outcome(replace(outcome.router, known=known), estimate, [*outcome.findings, finding])
+    return Outcome(replace(outcome.router, known=known), estimate, [*outcome.findings, finding], outcome.importances)
 
 
 def carry_out(plan: Plan, task: Task) -> Outcome:
@@ -97,10 +102,10 @@ def carry_out(plan: Plan, task: Task) -> Outcome:
     if plan.time is not None:
         estimate = replace(estimate, applies_to=f"rows that come later by {plan.time!r}")
 
-    outcome = Outcome(Router(general), estimate, plan.findings)
+    outcome = Outcome(Router(general), estimate, plan.findings, importances(task, fit.trials, fit.recipe))
     if plan.entity is not None:
         outcome = _with_known_entities(task, plan, outcome)
     outcome = _with_later_dates(task, plan, fit, outcome)
-    if estimate.mean + estimate.se >= estimate.baseline:
+    if estimate.quality is not None and not estimate.quality.beats_the_baseline:
         return outcome._replace(findings=[*outcome.findings, "The model is not clearly better than the baseline."])
     return outcome

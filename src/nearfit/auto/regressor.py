@@ -65,6 +65,11 @@ class AutoRegressor(Regressor, AutoModel):
         away. `fit` also raises each as a `FindingWarning`.
     treatments_ : dict of str to str
         What became of each column.
+    importances_ : dict of str to float
+        The rise in held-out log loss or squared error when each column is shuffled, largest first. Of more than 60
+        columns, it has the 60 that each say most about the target. Empty for vectors, strings, series and graphs.
+    time_ : str or None
+        The column that ordered the rows.
     column_weights_ : dict of str to float
         Each column's share of the distance between rows.
     blend_ : dict of str to float

@@ -113,8 +113,17 @@ class Target(ABC):
     def answers(self, outputs: Floats) -> Array:
         """Each row's likeliest class code, or its number."""
 
+    @property
+    def subject(self) -> int | None:
+        """The one output that speaks for a prediction: the number, or the chance of the positive class of two."""
+        return 0
+
+    def chances(self, outputs: Floats) -> Floats:
+        """Each row's output for the `subject` or, if there is none, its greatest."""
+        return outputs.max(axis=1) if self.subject is None else outputs[:, self.subject]
+
     @abstractmethod
-    def baseline(self, y: Array) -> Floats:
+    def baseline(self, y: Array, weights: Floats | None) -> Floats:
         """The outputs, of shape (n_scores,), of a model that ignores the features."""
 
     @abstractmethod
@@ -126,7 +135,7 @@ class Target(ABC):
         """The headline loss of giving `other` as each row's answer."""
 
     @abstractmethod
-    def fit_mix(self, scores: Floats, y: Array, pull: float, *, with_offsets: bool) -> Mix:
+    def fit_mix(self, scores: Floats, y: Array, weights: Floats | None, pull: float, *, with_offsets: bool) -> Mix:
         """The best way to add up held-out scores of shape (n_models, n_rows, n_scores)."""
 
     @abstractmethod
@@ -136,7 +145,10 @@ class Target(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Classes(Target):
-    """Classes. `recorded` are the codes of those whose shares the categories record."""
+    """Classes. `recorded` are the codes of those whose shares the categories record.
+
+    Of two, `positive` is the code of the class of interest.
+    """
 
     task: ClassVar[str] = CLASSIFICATION
     headline_loss: ClassVar[str] = "error"
@@ -147,14 +159,22 @@ class Classes(Target):
 
     classes: Array
     recorded: Ints
+    positive: int = 1
 
     @classmethod
-    def of(cls, classes: Array, codes: Ints) -> "Classes":
-        """The target for training rows with these codes."""
-        return cls(classes, commonest_classes(codes))
+    def of(cls, classes: Array, codes: Ints, positive: int | None = None) -> "Classes":
+        """The target for training rows with these codes. By default the rarer of two is positive."""
+        if positive is None:
+            positive = 0 if np.count_nonzero(codes == 0) < np.count_nonzero(codes == 1) else 1
+        return cls(classes, commonest_classes(codes), positive)
 
     def _check_state(self) -> None:
         require(self.classes.ndim == 1 and len(self.classes) >= 2, "it has fewer than two classes")
+        require(self.positive in (0, 1), "its positive class does not exist")
+
+    @property
+    def subject(self) -> int | None:
+        return self.positive if self.n_classes == 2 else None
 
     @property
     def n_classes(self) -> int:
@@ -212,8 +232,8 @@ class Classes(Target):
         codes: Ints = outputs.argmax(axis=1)
         return codes
 
-    def baseline(self, y: Array) -> Floats:
-        counts = np.bincount(y[y >= 0], minlength=self.n_classes) + 0.5
+    def baseline(self, y: Array, weights: Floats | None) -> Floats:
+        counts = np.bincount(y + 1, weights, self.n_classes + 1)[1:] + 0.5
         shares: Floats = counts / counts.sum()
         return shares
 
@@ -229,8 +249,8 @@ class Classes(Target):
     def differences(self, y: Array, other: Array) -> Floats:
         return np.where(y == other, 0.0, 1.0)
 
-    def fit_mix(self, scores: Floats, y: Array, pull: float, *, with_offsets: bool) -> Mix:
-        return pool(scores, y, pull, with_offsets=with_offsets)
+    def fit_mix(self, scores: Floats, y: Array, weights: Floats | None, pull: float, *, with_offsets: bool) -> Mix:
+        return pool(scores, y, weights, pull, with_offsets=with_offsets)
 
     def holds(self, y: Array) -> bool:
         return y.dtype.kind in "iu" and bool(((y >= 0) & (y < self.n_classes)).all())
@@ -305,8 +325,8 @@ class Numbers(Target):
     def answers(self, outputs: Floats) -> Floats:
         return outputs[:, 0]
 
-    def baseline(self, y: Array) -> Floats:
-        mean: Floats = y.mean(keepdims=True)
+    def baseline(self, y: Array, weights: Floats | None) -> Floats:
+        mean: Floats = np.average(y, weights=weights, keepdims=True)
         return mean
 
     def losses(self, outputs: Floats, y: Array) -> dict[str, Floats]:
@@ -317,8 +337,8 @@ class Numbers(Target):
         squares: Floats = np.square(y - other)
         return squares
 
-    def fit_mix(self, scores: Floats, y: Array, pull: float, *, with_offsets: bool) -> Mix:
-        return average(scores[:, :, 0], y, pull)
+    def fit_mix(self, scores: Floats, y: Array, weights: Floats | None, pull: float, *, with_offsets: bool) -> Mix:
+        return average(scores[:, :, 0], y, weights, pull)
 
     def holds(self, y: Array) -> bool:
         return y.dtype == np.float64

@@ -57,6 +57,8 @@ class Task:
     ----------
     y : ndarray of shape (n_rows,)
         Class codes, or numbers.
+    weights : ndarray of shape (n_rows,) or None
+        Positive, and about 1 on average.
     time : str or None
         The column that orders the rows.
     earlier : Preparation or None
@@ -72,6 +74,7 @@ class Task:
     y: Array
     holdout: Holdout
     settings: Settings
+    weights: Floats | None = None
     time: str | None = None
     earlier: Preparation | None = None
     keeps_columns: bool = False
@@ -83,7 +86,17 @@ class Task:
 
     def take(self, rows: Ints) -> Self:
         """The task of just these rows."""
-        return replace(self, inputs=self.inputs.take(rows), y=self.y[rows], holdout=self.holdout.take(rows))
+        inputs, holdout = self.inputs.take(rows), self.holdout.take(rows)
+        return replace(self, inputs=inputs, y=self.y[rows], holdout=holdout, weights=self.weights_of(rows))
+
+    def weights_of(self, rows: Ints) -> Floats | None:
+        """The weights of some rows, if any were given."""
+        return None if self.weights is None else self.weights[rows]
+
+    @cached_property
+    def row_weights(self) -> Floats:
+        """The (n_rows,) weights, also where none were given."""
+        return np.ones(self.n_rows) if self.weights is None else self.weights
 
     def with_targets(self, target: Target, y: Array) -> Self:
         """The same prepared rows and folds, with other targets."""

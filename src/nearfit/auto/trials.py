@@ -1,5 +1,6 @@
 """Tune the members without each fold, and have them read its rows."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -11,7 +12,7 @@ from nearfit.auto.intake import WHOLE
 from nearfit.auto.members.base import Member
 from nearfit.auto.members.registry import MEMBERS
 from nearfit.auto.members.vote import Vote
-from nearfit.auto.preparation import Preparation
+from nearfit.auto.preparation import Preparation, Prepared
 from nearfit.auto.task import Task
 from nearfit.runtime import progress
 from nearfit.runtime.arrays import Floats, Ints
@@ -24,6 +25,8 @@ Result = TypeVar("Result")
 # Above this many rows only two members are fitted at once, to bound the memory.
 _MANY_ROWS = 200_000
 _MOST_HELD_OUT_ROWS, _FEWEST_HELD_OUT_ROWS, _MOST_HELD_OUT_SCORES = 20_000, 2000, 1 << 20
+# The members of the last folds are kept until they have this many held-out rows between them.
+_ROWS_OF_KEPT_FOLDS = 1000
 # Choosing copies its rows, so it takes only this much of a mapped file.
 _MAPPED_BYTES = 1 << 30
 
@@ -43,6 +46,7 @@ class Trial(NamedTuple):
     members: list[Member]
     preparation: Preparation
     n_rows: int
+    held_out: Ints  # the rows that they were tuned without
 
 
 def side_by_side(work: Callable[[Item], Result], jobs: Sequence[Item], task: Task, title: str) -> list[Result]:
@@ -82,9 +86,15 @@ def teams_of(kinds: Sequence[type[Member]]) -> list[list[type[Member]]]:
     return sorted(teams.values(), key=lambda team: -team[0].slowness)
 
 
-def score_folds(task: Task, folds: list[Fold], kinds: Sequence[type[Member]]) -> tuple[Trial, Scored]:
-    """Tune some kinds of member without each fold. Returns the last fold's, and all the held-out readings."""
-    last_members: list[Member] = []
+def read(members: Sequence[Member], rows: Prepared) -> Readings:
+    """Each member's readings. The widest search is made first, so that the others can reuse it."""
+    return {member.label: member.predict(rows) for member in sorted(members, key=lambda own: -own.n_neighbours)}
+
+
+def score_folds(task: Task, folds: list[Fold], kinds: Sequence[type[Member]]) -> tuple[list[Trial], Scored]:
+    """Tune some kinds of member without each fold. Returns the last few folds', and all the held-out readings."""
+    n_kept = math.ceil(_ROWS_OF_KEPT_FOLDS / len(folds[-1][1]))
+    kept_members: dict[int, list[Member]] = {number: [] for number in range(len(folds))[-n_kept:]}
 
     def prepare(fold: Fold) -> Task:
         training = task.take(fold[0])
@@ -97,10 +107,10 @@ def score_folds(task: Task, folds: list[Fold], kinds: Sequence[type[Member]]) ->
         team, number = job
         training = trainings[number]
         members = [member for kind in team for member in kind.tune(training)]
-        if number == len(folds) - 1:
-            last_members.extend(members)
+        if number in kept_members:
+            kept_members[number].extend(members)
         rows = training.preparation.apply(task.inputs.take(folds[number][1]))
-        readings = {member.label: member.predict(rows) for member in sorted(members, key=lambda own: -own.n_neighbours)}
+        readings = read(members, rows)
         return readings, surroundings(members, rows) if Vote in team and task.target.has_intervals else None
 
     jobs = [(team, number) for team in teams_of(kinds) for number in range(len(folds))]
@@ -111,15 +121,20 @@ def score_folds(task: Task, folds: list[Fold], kinds: Sequence[type[Member]]) ->
         surroundings_of[number] = surroundings_of[number] if found is None else found
 
     # A small fold can lack a member.
-    members = [member for member in last_members if all(member.label in readings for readings in readings_of)]
-    members.sort(key=lambda member: MEMBERS.index(type(member)))
+    shared_labels = set.intersection(*map(set, readings_of))
+    trials = []
+    for number, tuned in kept_members.items():
+        members = sorted((own for own in tuned if own.label in shared_labels), key=lambda own: MEMBERS.index(type(own)))
+        trials.append(Trial(members, trainings[number].preparation, trainings[number].n_rows, folds[number][1]))
     if not members:
         raise ValueError(f"None of the members {', '.join(task.settings.members)} can be fitted on these rows.")
-    baselines = [np.tile(task.target.baseline(task.y[train]), (len(test), 1)) for train, test in folds]
+    baselines = [
+        np.tile(task.target.baseline(task.y[train], task.weights_of(train)), (len(test), 1)) for train, test in folds
+    ]
     scored = Scored(
         rows=np.concatenate([test for _, test in folds]),
         readings={own.label: np.concatenate([each[own.label] for each in readings_of], axis=1) for own in members},
         baseline=np.concatenate(baselines),
         surroundings=np.concatenate(surroundings_of),
     )
-    return Trial(members, trainings[-1].preparation, trainings[-1].n_rows), scored
+    return trials, scored

@@ -48,10 +48,12 @@ def _merits(losses: Floats) -> Floats:
     return merits / float(merits.sum())
 
 
-def average(predictions: Floats, y: Floats, pull: float) -> Mix:
-    """Weights that sum to 1, for numbers of shape (n_models, n_rows)."""
+def average(predictions: Floats, y: Floats, counts: Floats | None, pull: float) -> Mix:
+    """Weights that sum to 1, for numbers of shape (n_models, n_rows). `counts` are the rows' own weights."""
     n_models, n_rows = predictions.shape
     errors = predictions.T - y[:, None]
+    if counts is not None:
+        errors *= np.sqrt(counts)[:, None]
     errors /= np.abs(errors).max() or 1
     mses = np.square(errors).mean(axis=0)
     if n_models == 1 or not mses.min():
@@ -71,7 +73,7 @@ def _log_probabilities(scores: Floats) -> Floats:
     return logarithms
 
 
-def pool(scores: Floats, codes: Ints, pull: float, *, with_offsets: bool) -> Mix:
+def pool(scores: Floats, codes: Ints, counts: Floats | None, pull: float, *, with_offsets: bool) -> Mix:
     """Weights for log-probabilities of shape (n_models, n_rows, n_classes).
 
     They are added and not averaged, so that models which see different evidence reinforce each other.
@@ -83,12 +85,14 @@ def pool(scores: Floats, codes: Ints, pull: float, *, with_offsets: bool) -> Mix
     doubt = _DOUBT / n_rows
     truth = np.full((n_classes, n_rows), doubt / n_classes)
     truth[codes, rows] += 1 - doubt
-    merits = _merits(_SMALL_LOG_LOSS - _log_probabilities(by_class)[:, codes, rows].mean(axis=1))
+    counts = np.ones(n_rows) if counts is None else counts
+    truth *= counts
+    merits = _merits(_SMALL_LOG_LOSS - np.average(_log_probabilities(by_class)[:, codes, rows], 1, counts))
 
     def loss_and_gradient(parameters: Floats) -> tuple[float, Floats]:
         weights, offsets = parameters[:n_models], parameters[n_models:]
         logarithms = _log_probabilities((weights @ flat).reshape(truth.shape) + offsets[:, None])
-        surpluses = np.exp(logarithms) - truth
+        surpluses = counts * np.exp(logarithms) - truth
         # Only the weights' proportions are pulled. Their sum is the temperature.
         strays = weights - merits * weights.sum()
         loss = -np.vdot(truth, logarithms) + pull * strays @ strays + _OFFSET_PULL * offsets @ offsets

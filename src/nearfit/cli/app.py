@@ -10,7 +10,7 @@ import typer
 
 import nearfit
 from nearfit.cli.console import reporting
-from nearfit.cli.options import EvaluateOptions, ExplainOptions, FitOptions, PredictOptions
+from nearfit.cli.options import AuditOptions, EvaluateOptions, ExplainOptions, FitOptions, PredictOptions
 from nearfit.reading.options import ReadOptions
 from nearfit.tables.options import NO_CODES
 
@@ -107,6 +107,9 @@ def fit(
         Texts, _option("Limit the blend to some of knn, local, linear, kernel, trees.", "NAME,...")
     ] = None,
     task: Annotated[Task | None, _option("Inferred from the target by default.")] = None,
+    positive: Annotated[Text, _option("The class of interest, of two. By default, the rarer.", "LABEL")] = None,
+    weight: Annotated[Text, _option("The column that says how much each row counts.", "COL")] = None,
+    class_weight: Annotated[Texts, _option("How much a class counts. Repeatable.", "balanced|LABEL=X")] = None,
     cv: Annotated[Text, _option("Folds for choosing k and alpha. The default is loo.", "N|loo")] = None,
     group: Annotated[Text, _option("Rows that share this column's value are held out together.", "COL")] = None,
     time: Annotated[Text, _option("The column that orders the rows. By default, a date that does.", "COL|none")] = None,
@@ -144,6 +147,9 @@ def fit(
             model=model.name,
             members=[name.strip().lower() for names in members or () for name in names.split(",")],
             task=task.name if task else None,
+            positive=positive,
+            weight=weight,
+            class_weight=class_weight or [],
             cv=_folds(cv),
             group=group,
             time=time,
@@ -174,6 +180,15 @@ def predict(
     out: Annotated[Text, _option("A .csv, .tsv, .xlsx, .parquet or .jsonl file to write.", "FILE")] = None,
     keep: Annotated[Texts, _option("Copy this column to the output. Repeatable.", "COL")] = None,
     level: Annotated[float, _option("The share of rows that intervals cover. The default is 0.9.", "X")] = 0.9,
+    threshold: Annotated[
+        float | None, _option("Predict the positive class from this chance up, and rank.", "P")
+    ] = None,
+    rank: Annotated[
+        bool, _option("Add each row's rank: 1 is the likeliest positive, or the largest.", None, "--rank")
+    ] = False,
+    reasons: Annotated[
+        int, typer.Option(help="Add each row's largest contributions.", metavar="N", min=0, max=100, show_default=False)
+    ] = 0,
     separator: Separator = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -186,7 +201,17 @@ def predict(
     """Predict each row, with probabilities or an interval."""
     with reporting():
         reading = _read_options(separator, encoding, decimal, dates, sheet, header, keep_rows, missing)
-        given = PredictOptions(model=model, data=data, out=out, keep=keep or [], level=level, reading=reading)
+        given = PredictOptions(
+            model=model,
+            data=data,
+            out=out,
+            keep=keep or [],
+            level=level,
+            threshold=threshold,
+            rank=rank or threshold is not None,
+            reasons=reasons,
+            reading=reading,
+        )
         with _importing():
             from nearfit.cli.predict import run
         run(given)
@@ -220,7 +245,8 @@ def evaluate(
 def explain(
     model: ModelFile,
     data: Data,
-    row: Annotated[int, _option("The row to explain. The first, and the default, is 0.", "N")] = 0,
+    row: Annotated[Texts, _option("A row to explain. The first, and the default, is 0. Repeatable.", "N|ID")] = None,
+    by: Annotated[Text, _option("The column of IDs in which to look for each --row.", "COL")] = None,
     report: Annotated[Text, _option("Also write a page, with thumbnails of images.", "HTML")] = None,
     separator: Separator = None,
     encoding: Encoding = None,
@@ -231,13 +257,45 @@ def explain(
     keep_rows: KeepRows = False,
     missing: Missing = None,
 ) -> None:
-    """Show the neighbours and linear terms behind one prediction."""
+    """Give the reasons for a prediction, and the training rows most like it."""
     with reporting():
         reading = _read_options(separator, encoding, decimal, dates, sheet, header, keep_rows, missing)
-        given = ExplainOptions(model=model, data=data, row=row, report=report, reading=reading)
+        if by and not row:
+            raise ValueError("--by names a column of IDs. Give the ID to explain with --row.")
+        given = ExplainOptions(model=model, data=data, rows=row or ["0"], by=by, report=report, reading=reading)
         with _importing():
             from nearfit.cli.explain import run
         run(given)
+
+
+@app.command()
+def audit(
+    data: Annotated[str, typer.Argument(metavar="DATA|MODEL", help="Labelled rows as for `fit`, or a saved model.")],
+    target: Annotated[Text, _option("The column that holds the labels.", "COL")] = None,
+    out: Annotated[Text, _option("Write every finding to a .csv, .xlsx or other table.", "FILE")] = None,
+    top: Annotated[int, typer.Option(help="How many of each kind to print.", metavar="N", min=0)] = 5,
+    task: Annotated[Task | None, _option("Inferred from the target by default.")] = None,
+    drop: Annotated[Texts, _option("Leave this column out. Repeatable.", "COL")] = None,
+    categorical: Annotated[Texts, _option("Read this column as categories. Repeatable.", "COL")] = None,
+    metric: Annotated[Text, _option("A distance: cosine, levenshtein, dtw, wl, ...", "NAME")] = None,
+    encoder: Annotated[Text, _option("For text or images: 'pretrained', a hub name or a folder.", "NAME")] = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+    header: Header = None,
+    keep_rows: KeepRows = False,
+    missing: Missing = None,
+) -> None:
+    """Find likely wrong labels, near-duplicates and outliers."""
+    with reporting():
+        reading = _read_options(separator, encoding, decimal, dates, sheet, header, keep_rows, missing, categorical)
+        task_name = task.name if task else None
+        fitting = FitOptions(data, reading, target, task=task_name, drop=drop or [], metric=metric, encoder=encoder)
+        with _importing():
+            from nearfit.cli.audit import run
+        run(AuditOptions(fitting, out, top))
 
 
 def _print_version(asked: bool) -> None:

@@ -17,7 +17,7 @@ from nearfit.estimators.neighbors_cv import KNeighborsClassifierCV, KNeighborsRe
 from nearfit.estimators.targets import encode_labels
 from nearfit.reading.formats.parquet import is_parquet
 from nearfit.report import summary
-from nearfit.report.predictions import plain_losses
+from nearfit.report.predictions import plain_losses, target_of
 from nearfit.runtime.arrays import Array
 from nearfit.runtime.extras import require
 from nearfit.runtime.shards import Shards
@@ -57,6 +57,9 @@ def _check_options(given: FitOptions) -> None:
         "--missing": given.reading.missing,
         "--cv": given.cv,
         "--time": given.time,
+        "--weight": given.weight,
+        "--class-weight": given.class_weight,
+        "--positive": given.positive,
     }
     for flag, value in local_only.items():
         if value:
@@ -124,7 +127,8 @@ def _fit_and_estimate(given: FitOptions, data: _Data, task: str) -> tuple[BaseEs
     trial = _unfitted(given, task, [(~is_choosing, is_choosing)]).fit(X[train], y[train])
     outputs = trial.predict(X[scoring])[:, None] if task == REGRESSION else trial.predict_proba(X[scoring])
     losses = plain_losses(trial, outputs, y[scoring])
-    estimate = Estimate.of(losses, None if groups is None else groups[scoring], "held out from every choice")
+    units = None if groups is None else groups[scoring]
+    estimate = Estimate.of(target_of(trial), losses, "held out from every choice", groups=units)
 
     model = _unfitted(given, task, [folds[1]]).fit(X, y)
     model.cv = None  # The row numbers would only swell the file.

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from sklearn.base import BaseEstimator
 
-from nearfit.auto.estimate import Estimate, joined
+from nearfit.auto.estimate import GIVEN, Estimate, joined
 from nearfit.cli.console import say
 from nearfit.cli.images import without_failures
 from nearfit.cli.options import EvaluateOptions
 from nearfit.cli.queries import chunks_for, model_input
 from nearfit.reading.options import ReadOptions
 from nearfit.report import summary
-from nearfit.report.predictions import losses_of
+from nearfit.report.predictions import losses_of, target_of
 from nearfit.runtime.text import abridged
 from nearfit.storage.archive import load
 from nearfit.tables.labels import UNKNOWN_CLASS, match_classes
@@ -37,7 +37,7 @@ def measure(model: BaseEstimator, paths: Sequence[str], options: ReadOptions, ta
         say(f"Counted as wrong, since the model has no such class: {listed}.")
     if not losses:
         raise ValueError("There are no labelled rows to measure the model on.")
-    return Estimate.of(joined(losses), None, "given for testing")
+    return Estimate.of(target_of(model), joined(losses), GIVEN)
 
 
 def run(given: EvaluateOptions) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from nearfit.auto.classifier import AutoClassifier
@@ -24,7 +26,7 @@ from nearfit.reading.folders import is_images
 from nearfit.reading.rows import Rows
 from nearfit.reading.source import STANDARD_STREAM
 from nearfit.report import summary
-from nearfit.runtime.text import text_table
+from nearfit.runtime.text import abridged, cell_text, text_table
 from nearfit.storage.archive import save
 from nearfit.tables.columns import Column
 from nearfit.tables.labels import REGRESSION
@@ -33,6 +35,7 @@ from nearfit.tables.table import Table
 
 _MOST_FINDINGS = 5
 _MOST_COEFFICIENTS = 60
+_LEAST_SHARE = 0.01
 
 
 def _time(flag: str | None) -> str | None:
@@ -41,8 +44,23 @@ def _time(flag: str | None) -> str | None:
     return None if flag.lower() == "none" else flag
 
 
+def _class_weight(flags: Sequence[str]) -> str | dict[str, float] | None:
+    if [flag.lower() for flag in flags] == ["balanced"]:
+        return "balanced"
+    weights = {}
+    for flag in flags:
+        label, _, number = flag.rpartition("=")
+        if not (label and number.strip().replace(".", "", 1).isdecimal()):
+            raise ValueError(f"--class-weight takes 'balanced', or LABEL=X for an X of 0 or more, not {flag!r}.")
+        weights[label] = float(number)
+    return weights or None
+
+
 def _unfitted(given: FitOptions, task: str | None) -> AutoModel:
-    model_type = AutoRegressor if task == REGRESSION else AutoClassifier
+    if task == REGRESSION and (given.positive or given.class_weight):
+        raise ValueError("--positive and --class-weight need classes, but the target is numbers. See --task.")
+    classifier = partial(AutoClassifier, positive=given.positive, class_weight=_class_weight(given.class_weight))
+    model_type: Callable[..., AutoModel] = AutoRegressor if task == REGRESSION else classifier
     return model_type(
         model=given.model,
         members=given.members or None,
@@ -87,14 +105,22 @@ def _image_encoders(rows: Rows, encoder: str | None) -> dict[str, ImageEncoder]:
     return {name: ImageEncoder(encoder) for name, cells in columns.items() if holds_images(cells)}
 
 
-def _fit_here(given: FitOptions) -> AutoModel:
-    training = Training(target=given.target, task=given.task, group=given.group, drop=given.drop, metric=given.metric)
+def fit_here(given: FitOptions) -> AutoModel:
+    """Read the rows and fit a model on this machine, saying what was noticed."""
+    training = Training(
+        target=given.target,
+        task=given.task,
+        group=given.group,
+        drop=given.drop,
+        metric=given.metric,
+        weight=given.weight,
+    )
     rows, target = training_rows(given.data, given.reading, training)
     say(*rows.notes)
     rows, skipped = without_failures(rows, unreadable_images(rows, _image_encoders(rows, given.encoder)))
     say(*skipped)
     warnings.simplefilter("ignore", FindingWarning)  # They are said below, after the notes on reading.
-    model = _unfitted(given, rows.task).fit(rows.X, rows.y, rows.groups)
+    model = _unfitted(given, rows.task).fit(rows.X, rows.y, rows.groups, rows.weights)
 
     needed = {column.name for column in model.columns_}
     columns = [column for column in rows.columns if column.name in needed or object_metric(given.metric)]
@@ -121,6 +147,7 @@ def _print_json(model: AutoModel, estimate: Estimate, given: FitOptions) -> None
         "alpha": model.alpha_,
         "columns": model.treatments_,
         "findings": model.findings_,
+        "importances": model.importances_,
     }
     if given.model == "linear":
         facts["coefficients"] = model.coefficients_
@@ -129,6 +156,13 @@ def _print_json(model: AutoModel, estimate: Estimate, given: FitOptions) -> None
 
 def _print_text(model: AutoModel, estimate: Estimate, given: FitOptions) -> None:
     print(text_table(summary.choices(model)), estimate, sep="\n\n")
+    leading = [
+        f"{cell_text(name)} ({share:.0%})"
+        for name, share in summary.importance_shares(model).items()
+        if share >= _LEAST_SHARE
+    ]
+    if leading:
+        print(f"\nThe columns that matter most: {abridged(leading)}.")
     coefficients = summary.coefficient_rows(model, _MOST_COEFFICIENTS) if given.model == "linear" else []
     if coefficients:
         print("\n" + text_table(coefficients))
@@ -143,7 +177,7 @@ def run(given: FitOptions) -> None:
         fit_on_cluster(given)
         return
     _check_files(given)
-    model = _fit_here(given)
+    model = fit_here(given)
     if given.out:
         save(model, given.out)
         say(f"Saved the model to {given.out}. It holds the training rows, so sharing it shares them.")

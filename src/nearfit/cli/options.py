@@ -1,5 +1,6 @@
 """What each command was given. This imports nothing heavy, so that --help is quick."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nearfit.reading.options import ReadOptions
@@ -9,29 +10,40 @@ class FitOptions(NamedTuple):
     """The options of `nearfit fit`, under the names of their flags."""
 
     data: str
-    target: str | None
-    out: str | None
-    report: str | None
-    model: str
-    members: list[str]
-    task: str | None
-    cv: int | str | None
-    group: str | None
-    time: str | None
-    rule: str
-    drop: list[str]
-    test: str | None
-    test_target: str | None
-    metric: str | None
-    window: list[float]
-    k: list[int]
-    weights: list[str]
-    bandwidth: float | None
-    encoder: str | None
-    scheduler: str | None
-    seed: int
-    as_json: bool
     reading: ReadOptions
+    target: str | None = None
+    out: str | None = None
+    report: str | None = None
+    model: str = "auto"
+    members: Sequence[str] = ()
+    task: str | None = None
+    positive: str | None = None
+    weight: str | None = None
+    class_weight: Sequence[str] = ()
+    cv: int | str | None = None
+    group: str | None = None
+    time: str | None = None
+    rule: str = "best"
+    drop: Sequence[str] = ()
+    test: str | None = None
+    test_target: str | None = None
+    metric: str | None = None
+    window: Sequence[float] = ()
+    k: Sequence[int] = ()
+    weights: Sequence[str] = ()
+    bandwidth: float | None = None
+    encoder: str | None = None
+    scheduler: str | None = None
+    seed: int = 0
+    as_json: bool = False
+
+
+class AuditOptions(NamedTuple):
+    """The options of `nearfit audit`. `fit` says how to fit the data, unless it is a model already."""
+
+    fit: FitOptions
+    out: str | None
+    top: int
 
 
 class PredictOptions(NamedTuple):
@@ -42,6 +54,9 @@ class PredictOptions(NamedTuple):
     out: str | None
     keep: list[str]
     level: float
+    threshold: float | None
+    rank: bool
+    reasons: int
     reading: ReadOptions
 
 
@@ -60,6 +75,7 @@ class ExplainOptions(NamedTuple):
 
     model: str
     data: list[str]
-    row: int
+    rows: list[str]
+    by: str | None
     report: str | None
     reading: ReadOptions

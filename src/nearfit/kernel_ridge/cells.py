@@ -37,17 +37,17 @@ class _Cell(NamedTuple):
     reach: float  # the largest excess of any of its rows
 
 
-def _solve(family: Family, points: Floats, Y: Floats, penalty: float) -> tuple[Floats, Floats]:
+def _solve(family: Family, points: Floats, Y: Floats, penalties: Floats) -> tuple[Floats, Floats]:
     """The (n_rows, n_targets) dual coefficients and the (n_targets,) intercepts of one exact fit."""
     columns = by_column(points)
-    precision = np.float32 if penalty >= _PENALTY_FOR_FLOAT32 * len(points) else np.float64
+    precision = np.float32 if penalties.min() >= _PENALTY_FOR_FLOAT32 * len(points) else np.float64
     while True:
         system: Floats = similarities(family, points, columns).astype(precision, copy=False)
-        system.flat[:: len(system) + 1] += penalty
+        system.flat[:: len(system) + 1] += penalties
         if lapack.factorise(system):
             break
         # Many equal rows can leave it indefinite by rounding.
-        penalty, precision = 10 * penalty, np.float64
+        penalties, precision = 10 * penalties, np.float64
     means = Y.mean(axis=0)
     solved = lapack.solve_factorised(system, np.column_stack([Y - means, np.ones(len(Y))])).astype(np.float64)
     of_targets, of_ones = solved[:, :-1], solved[:, -1:]
@@ -125,10 +125,10 @@ class CellRidge:
     intercepts: Annotated[Floats, Shape("n_cells n_targets")]
 
     @classmethod
-    def fit(cls, family: Family, points: NDArray[np.float32], Y: Floats, penalty: float, seed: int) -> Self:
-        """Fit (n_rows, n_targets) targets of about unit size."""
+    def fit(cls, family: Family, points: NDArray[np.float32], Y: Floats, penalties: Floats, seed: int) -> Self:
+        """Fit (n_rows, n_targets) targets of about unit size. A row's penalty is alpha over its weight."""
         centres, cells = _cover(family, points, seed)
-        solved = thread_map(lambda cell: _solve(family, points[cell.rows], Y[cell.rows], penalty), cells)
+        solved = thread_map(lambda cell: _solve(family, points[cell.rows], Y[cell.rows], penalties[cell.rows]), cells)
         return cls(
             family=family,
             points=points,

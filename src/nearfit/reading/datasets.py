@@ -18,6 +18,7 @@ from nearfit.reading.target import read_target
 from nearfit.runtime.arrays import Array, Sparse, spans
 from nearfit.runtime.text import abridged
 from nearfit.search.metrics import Metric
+from nearfit.tables.labels import REGRESSION
 from nearfit.tables.notes import Note, ReadError
 from nearfit.tables.origin import Origin
 from nearfit.tables.spelling import category_key
@@ -39,6 +40,7 @@ class Training:
     group: str | None
     drop: Sequence[str]
     metric: str | None
+    weight: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +98,22 @@ def _groups(rows: Rows, name: str) -> Array:
     return np.array([category_key(cell) for cell in text.distinct], object)[text.codes]
 
 
+def _weights(found: FileTable, rows: Rows, name: str) -> Array:
+    """The weight of each of the rows, read as a target of numbers would be."""
+    try:
+        read = read_target(found, name, REGRESSION)
+    except ValueError as error:
+        raise ValueError(str(error).replace("The target", "The weight column")) from None
+    weights = np.full(len(read.present), np.nan)
+    weights[read.present] = read.values
+    weights = weights[np.searchsorted(found.written[LINE], rows.written[LINE])]
+    is_valid = weights >= 0
+    if not is_valid.all():
+        line = rows.written[LINE][int(is_valid.argmin())]
+        raise ValueError(f"Line {line} has a negative weight, or none, in the column {name!r}.")
+    return weights
+
+
 def _implied_target(path: str, options: ReadOptions, metric: str | None) -> str:
     """The label of a series comes first in a file with no header, as in the UCR archive. Others must be named."""
     # Standard input can be read only once.
@@ -111,18 +129,22 @@ def _implied_target(path: str, options: ReadOptions, metric: str | None) -> str:
 def _training_table(path: str, options: ReadOptions, training: Training) -> tuple[Rows, str]:
     metric = object_metric(training.metric)
     target = training.target or _implied_target(path, options, metric)
-    found = load_table(path, options, [target, training.group] if training.group else [target], training.drop)
+    found = load_table(path, options, list(filter(None, [target, training.group, training.weight])), training.drop)
     if not found.table.columns:
         raise ValueError("The table has no column to learn from besides the target.")
     rows = _table_rows(found, path, metric, target, training.task)
     if training.group:
         rows = replace(rows, groups=_groups(rows, training.group))
+    if training.weight:
+        rows = replace(rows, weights=_weights(found, rows, training.weight))
     return rows, target
 
 
 def _training_libsvm(path: str, options: ReadOptions, training: Training) -> tuple[Rows, str]:
     training = replace(training, target=training.target or libsvm.LABEL)
-    names_columns = training.target != libsvm.LABEL or training.drop or training.group or options.categorical
+    names_columns = (
+        training.target != libsvm.LABEL or training.drop or training.group or training.weight or options.categorical
+    )
     if not names_columns:
         X, y = libsvm.read_matrix(path, options.encoding)
         if X.shape[1] > _MOST_DENSE_COLUMNS:
@@ -134,11 +156,12 @@ def _training_arrays(path: str, training: Training) -> tuple[Rows, str | None]:
     arrays = ArrayFile(path)
     rows = array_rows(arrays, "train", flat=not object_metric(training.metric))
     y = array_labels(arrays, "train", training.target, len(rows))
-    if training.group:
-        groups = arrays.read(training.group)
-        if groups.shape[:1] != y.shape:
-            raise ValueError(f"X has {len(y):,} rows, but {training.group} has shape {groups.shape}.")
-        rows = replace(rows, groups=groups)
+    for field, name in {"groups": training.group, "weights": training.weight}.items():
+        if name:
+            values = arrays.read(name)
+            if values.shape[:1] != y.shape:
+                raise ValueError(f"X has {len(y):,} rows, but {name} has shape {values.shape}.")
+            rows = replace(rows, groups=values) if field == "groups" else replace(rows, weights=values)
     is_own_file = training.target is not None and is_arrays(training.target)
     return rows.labelled_by_array(y, training.task), None if is_own_file else training.target
 
@@ -146,8 +169,8 @@ def _training_arrays(path: str, training: Training) -> tuple[Rows, str | None]:
 def training_rows(path: str, options: ReadOptions, training: Training) -> tuple[Rows, str | None]:
     """Labelled rows, and the name under which later files should hold the target."""
     holds_images = is_images(path)
-    if (training.drop and (holds_images or is_arrays(path))) or (training.group and holds_images):
-        raise ReadError.naming("This input has no columns.", "Leave out {} and {}.", "drop", "group")
+    if (training.drop and (holds_images or is_arrays(path))) or ((training.group or training.weight) and holds_images):
+        raise ReadError.naming("This input has no columns.", "Leave out {}, {} and {}.", "drop", "group", "weight")
     if holds_images:
         return image_rows([path], labelled=True), training.target
     if is_arrays(path):

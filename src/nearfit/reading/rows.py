@@ -24,7 +24,7 @@ class Rows:
     X : Table, matrix of shape (n_rows, n_features), or ndarray of n_rows objects
     written : DataFrame
         The column `LINE`, and any columns that are carried through.
-    y, groups : ndarray of shape (n_rows,), or None
+    y, groups, weights : ndarray of shape (n_rows,), or None
     task : {"classification", "regression"} or None
     notes : list of Note
     columns : list of Column
@@ -38,6 +38,7 @@ class Rows:
     notes: list[Note] = field(default_factory=list)
     columns: list[Column] = field(default_factory=list)
     groups: Array | None = None
+    weights: Array | None = None
 
     def __len__(self) -> int:
         return self.written.height
@@ -52,6 +53,7 @@ class Rows:
             written=self.written[rows] if isinstance(rows, slice) else self.written.filter(rows),
             y=None if self.y is None else self.y[rows],
             groups=None if self.groups is None else self.groups[rows],
+            weights=None if self.weights is None else self.weights[rows],
         )
 
     def labelled(self, values: Array, present: Bools, task: str, notes: list[Note]) -> Self:

@@ -1,39 +1,58 @@
-"""The report's charts, each as the address of an inline image."""
+"""The report's charts, each drawn on given axes, and their conversion to the address of an inline image."""
 
 import base64
 import io
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 
 from nearfit.encoding.pixels import open_image
 from nearfit.runtime.arrays import Array, Bools, Floats, Ints
+from nearfit.runtime.text import rounded
 from nearfit.selection.folds import sample_rows
 from nearfit.selection.plot import plain
+from nearfit.selection.ranking import Tally
 
-_MOST_LABELLED_CLASSES = 15
-_MOST_DRAWN_CLASSES = 200
+_MOST_LABELLED_CLASSES, _MOST_DRAWN_CLASSES, _MOST_LINES = 15, 200, 6
 _POINTS = 2000
 _LETTERS_ACROSS = 36
-_BINS, _FEWEST_IN_A_BIN = 10, 3
+_BINS, _FEWEST_IN_A_BIN, _ROWS_PER_BAND, _PERIODS = 10, 3, 40, 12
+_GUIDE: dict[str, Any] = {"color": "grey", "linestyle": "--", "linewidth": 1}
 
 
 def _inline(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def chart(draw: Callable[[Axes], object]) -> str:
+def _tick_text(value: float, _place: float) -> str:
+    text = rounded(round(value, 12), 6)
+    may_be_a_year = abs(value) < 10_000
+    return text.replace(",", "") if may_be_a_year else text
+
+
+def _percent_text(value: float, _place: float) -> str:
+    return f"{rounded(round(100 * value, 9), 4)}%"
+
+
+def chart(draw: Callable[[Axes], object], height: float = 3.5) -> str:
     """The picture that `draw` makes on fresh axes."""
-    figure = Figure(figsize=(4.8, 3.7), layout="constrained")
+    figure = Figure(figsize=(4.8, height), layout="constrained")
     ax = figure.subplots()
     ax.spines[["top", "right"]].set_visible(False)
     draw(ax)
+    for axis in (ax.xaxis, ax.yaxis):
+        if type(axis.get_major_formatter()) is ScalarFormatter:
+            axis.set_major_formatter(_tick_text)
     with io.BytesIO() as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # Labels in scripts that the font lacks are in the tables too.
-        figure.savefig(file, format="png", dpi=150)
+        figure.savefig(file, format="png", dpi=130)
         return _inline("png", file.getvalue())
 
 
@@ -73,26 +92,118 @@ def confusion(ax: Axes, truth: Ints, predicted: Ints, classes: Array) -> None:
         ax.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=size)
 
 
-def reliability(ax: Axes, probabilities: Floats, came_true: Bools) -> None:
-    """Draw how often (n_rows,) probabilities came true, in ten bins."""
-    ax.plot([0, 1], [0, 1], color="grey", linestyle="--", linewidth=1)
-    bin_of = np.minimum((_BINS * probabilities).astype(int), _BINS - 1)
-    counts = np.bincount(bin_of, minlength=_BINS)
-    is_used = counts >= _FEWEST_IN_A_BIN
-    n_true = np.bincount(bin_of, came_true, _BINS)[is_used]
-    totals = np.bincount(bin_of, probabilities, _BINS)[is_used]
-    counts = counts[is_used]
+def _in_percent(ax: Axes) -> None:
+    ax.locator_params(nbins=6)
+    ax.xaxis.set_major_formatter(_percent_text)
+    ax.yaxis.set_major_formatter(_percent_text)
+
+
+def _along(ax: Axes, values: Array) -> None:
+    """Mark the horizontal axis for some numbers or dates."""
+    if values.dtype.kind == "M":
+        locator = AutoDateLocator(maxticks=7)  # type: ignore[no-untyped-call]
+        ax.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    else:
+        ax.locator_params(axis="x", nbins=5)
+
+
+def gains(ax: Axes, tally: Tally, label: object) -> None:
+    """Draw the share of a class that is found by taking the rows likeliest to be of it."""
+    ax.plot([0, 1], [0, 1], label="at random", **_GUIDE)
+    ax.plot(tally.flagged / tally.flagged[-1], tally.recalls, label="by the model")
+    ax.set(xlabel="rows taken, likeliest first", ylabel=f"share of “{plain(label, 16)}” found")
+    ax.legend(frameon=False, loc="lower right")
+    _in_percent(ax)
+
+
+def precision_recall(ax: Axes, tally: Tally, label: object) -> None:
+    """Draw precision against recall, above the precision of flagging at random."""
+    ax.axhline(tally.precisions[-1], label="at random", **_GUIDE)
+    ax.step(tally.recalls[1:], tally.precisions[1:], label="by the model")
+    ax.set(xlabel=f"recall: share of “{plain(label, 16)}” flagged", ylabel="precision: flags that are right")
+    ax.set_ylim(0, 1.03)
+    ax.legend(frameon=False)
+    _in_percent(ax)
+
+
+def reliability(ax: Axes, chances: Floats, came_true: Bools, weights: Floats, outcome: str) -> None:
+    """Draw how often (n_rows,) chances came true, in ten bins that are equally full."""
+    bin_of = np.searchsorted(np.quantile(chances, np.arange(1, _BINS) / _BINS), chances)
+    counts, totals, n_true, expected = (
+        np.bincount(bin_of, own)[np.bincount(bin_of) >= _FEWEST_IN_A_BIN]
+        for own in (None, weights, weights * came_true, weights * chances)
+    )
+    given, found = expected / totals, n_true / totals
     # One imagined row each way gives a bin that was always right an error bar too.
-    smoothed = (n_true + 1) / (counts + 2)
-    ax.errorbar(totals / counts, n_true / counts, np.sqrt(smoothed * (1 - smoothed) / counts), marker="o", capsize=2)
-    ax.set(xlabel="probability given to the prediction", ylabel="share that were right", xlim=(0, 1.02), ylim=(0, 1.04))
+    smoothed = (found * counts + 1) / (counts + 2)
+    ax.axline((0, 0), slope=1, **_GUIDE)
+    ax.errorbar(given, found, np.sqrt(smoothed * (1 - smoothed) / counts), marker="o", capsize=2)
+    ax.set(xlabel="chance that the model gave", ylabel=f"share that were {plain(outcome, 20)}")
+    _in_percent(ax)
 
 
-def against_predictions(ax: Axes, predicted: Floats, values: Floats, *, residuals: bool) -> None:
-    """Draw a sample of the true values, or of the residuals, against the predictions."""
-    shown = sample_rows(len(values), _POINTS)
-    ax.scatter(predicted[shown], values[shown], s=9, alpha=0.4, linewidths=0)
-    ends = [predicted[shown].min(), predicted[shown].max()]
-    ax.plot(ends, [0, 0] if residuals else ends, color="grey", linestyle="--", linewidth=1)
+def truth_against_predictions(ax: Axes, predicted: Floats, truth: Floats) -> None:
+    """Draw a sample of the true values against the predictions, and the band that held 90% of them."""
+    bands = np.array_split(np.argsort(predicted), min(_BINS, len(truth) // _ROWS_PER_BAND) or 1)
+    middles = [np.median(predicted[rows]) for rows in bands]
+    misses = np.array([np.quantile(truth[rows] - predicted[rows], [0.05, 0.95]) for rows in bands])
+    line = np.array([predicted.min(), *middles, predicted.max()])
+    lower, upper = (line + np.interp(line, middles, side) for side in misses.T)
+    ax.fill_between(line, lower, upper, alpha=0.18, linewidth=0, label="holds 90%")
+    shown = sample_rows(len(truth), _POINTS)
+    ax.scatter(predicted[shown], truth[shown], s=9, alpha=0.4, linewidths=0, color="C0")
+    ax.plot(line, line, **_GUIDE)
     ax.locator_params(nbins=5)
-    ax.set(xlabel="predicted", ylabel="true − predicted" if residuals else "true")
+    ax.set(xlabel="predicted", ylabel="true")
+    ax.legend(frameon=False, loc="upper left")
+
+
+def residuals(ax: Axes, predicted: Floats, truth: Floats) -> None:
+    """Draw a sample of the errors against the predictions."""
+    shown = sample_rows(len(truth), _POINTS)
+    ax.scatter(predicted[shown], (truth - predicted)[shown], s=9, alpha=0.4, linewidths=0)
+    ax.axhline(0, **_GUIDE)
+    ax.locator_params(nbins=5)
+    ax.set(xlabel="predicted", ylabel="true − predicted")
+
+
+def error_over_time(ax: Axes, times: Array, errors: Floats, weights: Floats, title: str) -> None:
+    """Draw the mean of (n_rows,) errors in each of twelve equally full periods."""
+    periods = np.array_split(np.argsort(times, kind="stable"), min(_PERIODS, len(times)))
+    means = [np.average(errors[rows], weights=weights[rows]) for rows in periods]
+    ax.plot(times[[rows[len(rows) // 2] for rows in periods]], means, marker="o")
+    ax.set(ylabel=title)
+    ax.set_ylim(bottom=0)
+    _along(ax, times)
+
+
+def effect(ax: Axes, frame: pl.DataFrame, span: float) -> None:
+    """Draw a column's effect, from `model.effect`, over at least `span` of the output so that small ones look small."""
+    values = frame["value"].to_numpy()
+    are_categories = frame["value"].dtype == pl.String
+    outputs = sorted(frame.drop("value"), key=lambda own: -np.ptp(own.to_numpy()))[:_MOST_LINES]
+    for output in outputs:
+        label = plain(output.name.removeprefix("p_"), 14)
+        colour = f"C{frame.get_column_index(output.name) - 1}"  # A class keeps its colour in every chart.
+        if are_categories:
+            ax.plot(output, range(len(values)), "o", label=label, color=colour)
+        else:
+            ax.plot(values, output, marker="." if len(values) < _BINS else "", label=label, color=colour)
+    low, high = np.min(outputs), np.max(outputs)
+    margin = max(span - (high - low), 0) / 2 + 0.06 * span or 1
+    are_chances = outputs[0].name != "prediction"
+    limits = (max(low - margin, -0.05 * span), high + margin) if are_chances else (low - margin, high + margin)
+    (ax.set_xlim if are_categories else ax.set_ylim)(*limits)
+    axis = ax.xaxis if are_categories else ax.yaxis
+    axis.set_label_text("prediction" if not are_chances else "chance" + f" of “{label}”" * (len(outputs) == 1))
+    if are_chances:
+        axis.set_major_formatter(_percent_text)
+    if are_categories:
+        ax.set_yticks(range(len(values)), [plain(value, 18) for value in values])
+        ax.set_ylim(len(values) - 0.5, -0.5)
+        ax.grid(axis="y", alpha=0.3)
+        ax.locator_params(axis="x", nbins=4)
+    else:
+        _along(ax, values)
+    if len(outputs) > 1:
+        ax.legend(frameon=False, fontsize="small")

@@ -1,113 +1,38 @@
 """One self-contained page about a fitted auto model."""
 
-from collections import Counter
-from functools import partial
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
 import jinja2
 import markupsafe
-import numpy as np
-import polars as pl
 from sklearn.utils.validation import check_is_fitted
 
-from nearfit.auto.explain import Explanation, shown_columns
+from nearfit.auto.explain import Explanation
 from nearfit.auto.model import AutoModel
 from nearfit.report import figures, summary
-from nearfit.runtime.arrays import Array
+from nearfit.report.rows import Comparison, leading_cells, where
+from nearfit.report.sections import Sections
+from nearfit.runtime.arrays import spans
 from nearfit.runtime.files import atomic_write
 from nearfit.runtime.text import cell_text
 
-_MISTAKES, _NEIGHBOURS_OF_A_MISTAKE = 5, 3
-_MOST_TREATMENTS, _MOST_WEIGHTS, _MOST_COEFFICIENTS, _MOST_FINDINGS, _MOST_VOTERS = 200, 25, 16, 10, 20
-_LONGEST_PATH, _LONGEST_TEXT = 40, 240
-# With more classes than this the confusion matrix is hard to read, so the commonest confusions are listed.
-_MOST_READABLE_CLASSES, _CONFUSIONS = 5, 8
-
-# One cell of a table on the page: its text, and perhaps an image.
-Cell = dict[str, Any]
-
-
-def _cells(model: AutoModel, frame: pl.DataFrame, row: int, columns: list[str]) -> list[Cell]:
-    cells: list[Cell] = []
-    for name in columns:
-        role = model.roles_.get(name)
-        value = frame[name][row] if name in frame else None
-        if role == "image":
-            cells.append({"text": cell_text(value, _LONGEST_PATH), "image": figures.thumbnail(str(value))})
-        else:
-            cells.append({"text": cell_text(value, _LONGEST_TEXT), "long": role == "text"})
-    return cells
+_MOST_TREATMENTS, _MOST_COEFFICIENTS, _MOST_FINDINGS, _MOST_CHANCES = 200, 16, 10, 5
+_MOST_COMPARED, _COMPARED_AT_ONCE = 8, 2
+_MEANINGS = {
+    "auc": "AUC is how often a row of the class ranks above another; guessing gets 0.5.",
+    "average_precision": "Average precision would be the class's share of the rows if the model were guessing.",
+    "lift": "Lift is how many times commoner the class is among the likeliest tenth than among all rows.",
+    "balanced_accuracy": "Balanced accuracy is the share of each class that is found, averaged over the classes.",
+    "r2": "R² is the share of the target's variance that the model accounts for.",
+    "typical_error": "Half of the predictions are off by less than the typical error.",
+}
 
 
-def _labels(model: AutoModel, values: Array) -> list[object]:
-    """Class codes as their labels, and numbers as they are."""
-    labels: list[object] = (model.classes_[values] if hasattr(model, "classes_") else values).tolist()
-    return labels
-
-
-def _place(model: AutoModel, row: int) -> str:
-    """Where a training row can be found: its line in the file, if there was one."""
-    lines = model.origin_.lines if hasattr(model, "origin_") else None
-    return f"row {row}" if lines is None else f"line {lines[row]}"
-
-
-def _mistake(model: AutoModel, place: int) -> dict[str, Any]:
-    """One held-out prediction, above its nearest other rows."""
-    held_out = model.held_out_
-    row = int(held_out.rows[place])
-    rows = np.array([row, *model.rows_near(row, _NEIGHBOURS_OF_A_MISTAKE)])
-    frame = model.training_rows_.take(rows).to_polars()
-    columns = shown_columns(frame.columns, model.column_weights_)
-    labels = _labels(model, model.training_targets_[rows])
-    body = [
-        [{"text": _place(model, own)}, {"text": cell_text(labels[line])}, *_cells(model, frame, line, columns)]
-        for line, own in enumerate(rows.tolist())
-    ]
-    caption = f"Predicted {cell_text(_labels(model, held_out.answers[[place]])[0])}"
-    if hasattr(model, "classes_"):
-        caption += f" with probability {held_out.confidences[place]:.0%}"
-    return {"caption": caption, "head": ["", "target", *columns], "body": body}
-
-
-def _worst_mistakes(model: AutoModel) -> list[dict[str, Any]]:
-    held_out = model.held_out_
-    wrong = np.flatnonzero(held_out.answers != model.training_targets_[held_out.rows])
-    worst = wrong[np.argsort(-held_out.losses[wrong], kind="stable")[:_MISTAKES]]
-    return [_mistake(model, place) for place in worst.tolist()]
-
-
-def _quality_of_numbers(model: AutoModel) -> dict[str, Any]:
-    predicted = model.held_out_.answers
-    truth = model.training_targets_[model.held_out_.rows]
-    draw = partial(figures.against_predictions, predicted=predicted)
-    charts = {
-        "Truth against prediction": figures.chart(partial(draw, values=truth, residuals=False)),
-        "Residuals": figures.chart(partial(draw, values=truth - predicted, residuals=True)),
-    }
-    return {"charts": charts}
-
-
-def _quality_of_classes(model: AutoModel) -> dict[str, Any]:
-    held_out, classes = model.held_out_, model.classes_
-    truth = model.training_targets_[held_out.rows]
-    is_wrong = truth != held_out.answers
-    charts = {
-        "Confusion matrix": figures.chart(lambda ax: figures.confusion(ax, truth, held_out.answers, classes)),
-        "Reliability: points on the line mean honest probabilities": figures.chart(
-            lambda ax: figures.reliability(ax, held_out.confidences, ~is_wrong)
-        ),
-    }
-    if len(classes) <= _MOST_READABLE_CLASSES:
-        return {"charts": charts}
-    pairs = Counter(zip(truth[is_wrong], held_out.answers[is_wrong], strict=True)).most_common(_CONFUSIONS)
-    return {"charts": charts, "confused": [[classes[true], classes[given], count] for (true, given), count in pairs]}
-
-
-def _render(template: str, **facts: Any) -> str:
+def _render(template: str, model: AutoModel, **facts: Any) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("nearfit.report"), autoescape=True, trim_blocks=True)
-    environment.filters["cell"] = cell_text
-    return environment.get_template(template).render(**facts)
+    environment.filters |= {"cell": cell_text, "thumbnail": figures.thumbnail}
+    return environment.get_template(template).render(roles=model.roles_, **facts)
 
 
 def _model_page(model: AutoModel) -> str:
@@ -115,15 +40,16 @@ def _model_page(model: AutoModel) -> str:
     subject = " in ".join(filter(None, [origin.target, origin.name])) if origin else ""
     return _render(
         "model.html",
+        model,
         title=f"Predicting {subject}" if subject else "Model report",
         headline=summary.headline(model.estimate_),
         estimate=model.estimate_,
+        meanings=_MEANINGS,
+        sections=Sections(model),
         choices=summary.choices(model),
         curves={title: figures.chart(selection.plot) for title, selection in model.selections_.items()},
-        quality=_quality_of_classes(model) if hasattr(model, "classes_") else _quality_of_numbers(model),
-        weights=dict(list(model.column_weights_.items())[:_MOST_WEIGHTS]),
-        coefficients=summary.coefficient_rows(model, _MOST_COEFFICIENTS),
-        mistakes=_worst_mistakes(model),
+        # In a blend, the linear member's coefficients are not the model's.
+        coefficients=summary.coefficient_rows(model, _MOST_COEFFICIENTS) if model.model == "linear" else [],
         notes=origin.notes if origin else [],
         treatments=list(model.treatments_.items())[:_MOST_TREATMENTS],
         n_columns=len(model.treatments_),
@@ -131,18 +57,30 @@ def _model_page(model: AutoModel) -> str:
     )
 
 
-def _explanation_page(model: AutoModel, explanation: Explanation) -> str:
-    columns = shown_columns(explanation.rows.columns, explanation.column_weights)
-    body = [[{"text": "query"}, {}, {}, *_cells(model, explanation.query, 0, columns)]]
-    for line, voter in enumerate(explanation.neighbors.head(_MOST_VOTERS).iter_rows(named=True)):
-        facts = [_place(model, voter["row"]), f"{voter['weight']:.1%}", cell_text(voter["target"])]
-        body.append([*({"text": text} for text in facts), *_cells(model, explanation.rows, line, columns)])
-    return _render(
-        "explanation.html",
-        title=f"Prediction: {cell_text(explanation.prediction)}",
-        table={"caption": "The rows that voted", "head": ["", "weight", "target", *columns], "body": body},
-        explanation=explanation,
-    )
+def _beside_the_query(model: AutoModel, explanation: Explanation, some: slice) -> Comparison:
+    neighbors = explanation.neighbors[some]
+    facts = [
+        ("target", [None, *neighbors["target"]]),
+        ("weight", [None, *(f"{own:.1%}" for own in neighbors["weight"])]),
+    ]
+    cells = leading_cells([explanation.query, explanation.rows[some]], explanation.contributions)
+    return Comparison("", ["query", *(where(model, row) for row in neighbors["row"])], [*facts, *cells])
+
+
+def _explanation_page(model: AutoModel, explanations: Sequence[Explanation]) -> str:
+    explained = [
+        {
+            "prediction": own.prediction_text,
+            "chances": [(label, f"{p:.1%}", p) for label, p in own.probabilities.items()][:_MOST_CHANCES],
+            "reasons": own.reasons(),
+            "comparisons": [
+                _beside_the_query(model, own, some)
+                for some in spans(min(own.neighbors.height, _MOST_COMPARED), _COMPARED_AT_ONCE)
+            ],
+        }
+        for own in explanations
+    ]
+    return _render("explanation.html", model, title="Why the model says so", explained=explained)
 
 
 class Report:
@@ -154,8 +92,8 @@ class Report:
     ----------
     model : AutoClassifier or AutoRegressor
         A fitted model.
-    explanation : Explanation, default=None
-        From `model.explain`. If it is given, the page shows just that prediction.
+    explanation : Explanation or list of Explanation, default=None
+        From `model.explain`. If it is given, the page shows just those predictions.
 
     Attributes
     ----------
@@ -169,11 +107,12 @@ class Report:
     >>> nearfit.Report(model).save("report.html")
     """
 
-    def __init__(self, model: AutoModel, explanation: Explanation | None = None) -> None:
+    def __init__(self, model: AutoModel, explanation: Explanation | Sequence[Explanation] | None = None) -> None:
         if not isinstance(model, AutoModel):
             raise ValueError("A report needs a fitted AutoClassifier or AutoRegressor.")
         check_is_fitted(model)
-        self.html = _model_page(model) if explanation is None else _explanation_page(model, explanation)
+        explanations = [explanation] if isinstance(explanation, Explanation) else explanation
+        self.html = _model_page(model) if explanations is None else _explanation_page(model, explanations)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the page.

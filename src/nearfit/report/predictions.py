@@ -1,17 +1,20 @@
 """Any fitted model's predictions as a table, and their losses."""
 
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from nearfit.auto.blend import BASELINE
-from nearfit.auto.estimate import RowLosses
+from nearfit.auto.estimate import RowLosses, row_losses
+from nearfit.auto.explain import cause_text, change_text
 from nearfit.auto.model import AutoModel
 from nearfit.auto.regressor import AutoRegressor
 from nearfit.auto.target import Classes, Numbers, Target
 from nearfit.runtime.arrays import Array, Floats, UserData
 from nearfit.tables.labels import match_classes
+from nearfit.tables.table import Table
 
 _NAMES_BY_ATTRIBUTE = {"coef_": "linear", "dual_coef_": "kernel"}
 
@@ -41,6 +44,48 @@ def prediction_frame(model: Any, X: UserData, n_rows: int, level: float) -> pl.D
     return pl.DataFrame({"prediction": outputs[:, 0]})
 
 
+def target_of(model: Any) -> Target:
+    """What any model predicts. A plain one keeps no positive class, so that is the second."""
+    if isinstance(model, AutoModel):
+        return model.target_
+    return Classes(model.classes_, np.empty(0, np.int64)) if hasattr(model, "classes_") else Numbers()
+
+
+def positive_column(model: Any, flag: str) -> tuple[str, int]:
+    """The name of the positive class's column, and its code, for a flag that needs one."""
+    target = target_of(model)
+    if target.n_classes != 2 or target.subject is None:
+        has = f"has {target.n_classes:,}" if target.n_classes else "predicts numbers"
+        raise ValueError(f"{flag} needs a model of two classes, but this one {has}.")
+    return f"p_{model.classes_.tolist()[target.subject]}", target.subject
+
+
+def at_threshold(model: Any, predicted: pl.DataFrame, threshold: float) -> pl.DataFrame:
+    """With the positive class predicted wherever its chance is at least the threshold."""
+    name, positive = positive_column(model, "--threshold")
+    codes = np.where(predicted[name].to_numpy() >= threshold, positive, 1 - positive)
+    return predicted.with_columns(prediction=pl.Series(model.classes_.tolist(), strict=False)[codes])
+
+
+def reason_frame(model: AutoModel, X: Table, count: int) -> pl.DataFrame:
+    """`reason_1` and so on: each row's largest contributions, in words."""
+    schema = {f"reason_{number + 1}": pl.String for number in range(count)}
+    if not X.n_rows:
+        return pl.DataFrame(schema=schema)
+    credits, cells = model.contributions(X), X.to_polars()
+    of_a_chance = hasattr(model, "classes_")
+
+    def in_words(row: int, own: dict[str, float]) -> list[str | None]:
+        leading = sorted(filter(own.__getitem__, own), key=lambda name: -abs(own[name]))[:count]
+        texts = [
+            f"{cause_text(name, cells[row, name])} ({change_text(own[name], of_a_chance=of_a_chance)})"
+            for name in leading
+        ]
+        return [*texts, *[None] * (count - len(texts))]
+
+    return pl.DataFrame(list(starmap(in_words, enumerate(credits.iter_rows(named=True)))), schema, orient="row")
+
+
 def losses_of(model: Any, X: UserData, y: Array) -> RowLosses:
     """Each row's losses under any model and under the baseline."""
     return model.losses(X, y) if isinstance(model, AutoModel) else plain_losses(model, _outputs(model, X, len(y)), y)
@@ -48,10 +93,9 @@ def losses_of(model: Any, X: UserData, y: Array) -> RowLosses:
 
 def plain_losses(model: Any, outputs: Floats, y: Array) -> RowLosses:
     """The same from a plain estimator's outputs. It keeps no baseline, so that is taken from these rows."""
-    target: Target = Numbers()
-    if hasattr(model, "classes_"):
+    target = target_of(model)
+    if target.n_classes:
         y = match_classes(y, model.classes_)
-        target = Classes.of(model.classes_, y)
-    guesses = np.tile(target.baseline(y), (len(y), 1))
+    guesses = np.tile(target.baseline(y, None), (len(y), 1))
     name = next((name for attribute, name in _NAMES_BY_ATTRIBUTE.items() if hasattr(model, attribute)), "knn")
-    return {name: target.losses(outputs, y), BASELINE: target.losses(guesses, y)}
+    return row_losses(target, {name: outputs, BASELINE: guesses}, name, y)

@@ -6,11 +6,13 @@ from typing import Any
 
 from nearfit.auto.estimate import Estimate
 from nearfit.auto.model import AutoModel
+from nearfit.auto.quality import Quality
 from nearfit.encoding.checkpoint import RECOMMENDED
-from nearfit.runtime.text import abridged
+from nearfit.runtime.text import abridged, cell_text, rounded
 from nearfit.tables.labels import CLASSIFICATION, REGRESSION
 
 _MOST_CLASSES_SHOWN = 6
+_RARE = 0.2
 
 
 def task_of(model: object) -> str:
@@ -18,18 +20,32 @@ def task_of(model: object) -> str:
     return CLASSIFICATION if hasattr(model, "classes_") else REGRESSION
 
 
+def _of_a_rare_class(quality: Quality | None) -> str:
+    """What the ranking is worth, if the positive class is so rare that the error rate says little."""
+    if quality is None or quality.positive is None or not quality.thresholds:
+        return ""
+    n_rows = {own.label: own.n_rows for own in quality.classes}
+    share = n_rows[quality.positive] / sum(n_rows.values())
+    if share > _RARE:
+        return ""
+    return (
+        f"{share:.1%} of the rows are “{cell_text(quality.positive)}”. Among the tenth that the model ranks likeliest, "
+        f"that is {quality.scores['lift'].text('lift')} times as common. "
+    )
+
+
 def headline(estimate: Estimate) -> str:
-    """What to expect, beside the baseline, in two sentences."""
-    ours, baseline = estimate.scores[estimate.model], estimate.scores["baseline"]
+    """What to expect, beside the baseline, in a few sentences."""
+    ours, baseline, quality = estimate.scores[estimate.model], estimate.scores["baseline"], estimate.quality
+    doubt = "" if quality is None or quality.beats_the_baseline else " The model is not clearly better than that."
     if estimate.loss == "error":
         return (
-            f"Expect {ours['error'].text('error')} of new rows to be classified wrongly. "
-            f"Always guessing the most common class gets {baseline['error'].mean:.1%} wrong."
+            f"{_of_a_rare_class(quality)}Expect {ours['error'].text('error')} of new rows to be classified wrongly. "
+            f"Always guessing the most common class gets {baseline['error'].mean:.1%} wrong.{doubt}"
         )
-    baseline_rmse, _ = baseline["rmse"].text("rmse").split(" ± ")
     return (
         f"Expect predictions for new rows to be off by {ours['rmse'].text('rmse')} (root mean square). "
-        f"Always guessing the mean is off by {baseline_rmse}."
+        f"Always guessing the mean is off by {rounded(baseline['rmse'].mean)}.{doubt}"
     )
 
 
@@ -42,6 +58,13 @@ def choices(model: AutoModel) -> list[list[str]]:
     if len(model.blend_) > 1:
         rows.append(["blend", ", ".join(f"{name} {share:.0%}" for name, share in model.blend_.items())])
     return rows
+
+
+def importance_shares(model: AutoModel) -> dict[str, float]:
+    """Each column's share of the rise in held-out loss that shuffling brings, largest first."""
+    rises = {name: max(rise, 0.0) for name, rise in getattr(model, "importances_", {}).items()}
+    total = sum(rises.values())
+    return {name: rise / total for name, rise in rises.items()} if total else {}
 
 
 def _leading_terms(terms: list[str], most: int) -> list[str]:
@@ -91,6 +114,27 @@ def _json_number(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
+def _quality_as_json(quality: Quality | None) -> dict[str, Any]:
+    if quality is None:
+        return {}
+    facts: dict[str, Any] = {}
+    for name, (mean, se) in quality.scores.items():
+        facts |= {name: _json_number(mean), f"{name}_se": _json_number(se)}
+    if quality.classes:
+        facts["classes"] = [
+            {
+                "label": label,
+                "n_rows": n_rows,
+                "recall": _json_number(recall.mean),
+                "precision": _json_number(precision.mean),
+            }
+            for label, n_rows, recall, precision in quality.classes
+        ]
+    if quality.positive is not None:
+        facts |= {"positive": quality.positive, "thresholds": [own._asdict() for own in quality.thresholds]}
+    return facts
+
+
 def as_json(estimate: Estimate) -> dict[str, Any]:
     """An estimate with the keys that `--json` documents."""
     models = {
@@ -113,4 +157,5 @@ def as_json(estimate: Estimate) -> dict[str, Any]:
             for applies_to, mean, se in estimate.alternatives
         ],
         "models": models,
+        **_quality_as_json(estimate.quality),
     }

@@ -95,6 +95,11 @@ def _read_model(archive: zipfile.ZipFile) -> object:
     return model
 
 
+def is_a_model_file(path: str) -> bool:
+    """Whether a path holds what `save` writes, whatever its name."""
+    return zipfile.is_zipfile(path) and zipfile.Path(path, _MANIFEST).exists()
+
+
 def load(path: str | PathLike[str]) -> Any:
     """Open a model that this or any earlier release saved. No code from the file is run.
 

@@ -60,7 +60,16 @@ def _tree(nodes: Array, output: int) -> Tree:
 
 
 def boost(
-    X: Floats, y: Array, *, classes: bool, n_rounds: int, rate: float, leaves: int, leaf_rows: int, seed: int
+    X: Floats,
+    y: Array,
+    weights: Floats | None,
+    *,
+    classes: bool,
+    n_rounds: int,
+    rate: float,
+    leaves: int,
+    leaf_rows: int,
+    seed: int,
 ) -> Boosted:
     """Boost on rows X that have no gaps, for class codes or numbers y."""
     model = (_Classifier if classes else _Regressor)(
@@ -75,6 +84,6 @@ def boost(
     )
     # One thread gives the same trees on any machine, and works after a fork. Folds and members run side by side.
     with _openmp().limit(limits=1):
-        model.fit(X, y)
+        model.fit(X, y, weights)
     rounds = [[_tree(tree.nodes, output) for output, tree in enumerate(trees)] for trees in model._predictors]
     return Boosted(rounds, model._baseline_prediction.ravel())

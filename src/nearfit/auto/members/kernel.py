@@ -72,14 +72,16 @@ class Kernel(Member):
         rows = task.holdout.representatives()
         weights, mixing, penalty = learn_metric(cls.family, view.matrix(task.rows)[rows], Y[rows], task.settings.seed)
         penalty *= task.n_rows / len(rows)
-        ridge = CellRidge.fit(cls.family, _points(view, weights, mixing, task.rows), Y, penalty, task.settings.seed)
+        ridge = CellRidge.fit(
+            cls.family, _points(view, weights, mixing, task.rows), Y, penalty / task.row_weights, task.settings.seed
+        )
         return [cls(task.target, view, weights, mixing, penalty, ridge, means, spread)]
 
     def refit(self, task: Task) -> Self:
         view = self.view.following(task)
         Y, means, spread = task.once(_standardised)
         points = _points(view, self.weights, self.mixing, task.rows)
-        ridge = CellRidge.fit(self.family, points, Y, self.penalty, task.settings.seed)
+        ridge = CellRidge.fit(self.family, points, Y, self.penalty / task.row_weights, task.settings.seed)
         return replace(self, view=view, ridge=ridge, means=means, spread=spread)
 
     def predict(self, rows: Prepared) -> Floats:

@@ -5,7 +5,7 @@ from typing import ClassVar, Self
 
 from nearfit.auto.members.base import Comparable, Member, Whole
 from nearfit.auto.members.views import TableView, neighbourhoods
-from nearfit.auto.members.vote import fitted_like, vote_trials
+from nearfit.auto.members.vote import fitted_like, vote_trials, voters_of
 from nearfit.auto.preparation import Prepared
 from nearfit.auto.target import Target
 from nearfit.auto.task import Task
@@ -42,12 +42,14 @@ class Local(Member):
             return []
         target = task.target
         k, alpha, _ = tune_local(vote, task.regressands, *_GRIDS[target.task])
-        model = LocalLinearRegressor(k, alpha=alpha, metric="manhattan").fit(view.matrix(task.rows), task.regressands)
-        return [cls(target, view, model)]
+        model = LocalLinearRegressor(k, alpha=alpha, metric="manhattan")
+        return [cls(target, view, model.fit(view.matrix(task.rows), task.regressands, task.weights))]
 
     def refit(self, task: Task) -> Self:
         view = self.view.following(task)
-        return replace(self, view=view, model=fitted_like(self.model, view.matrix(task.rows), task.regressands))
+        return replace(
+            self, view=view, model=fitted_like(self.model, view.matrix(task.rows), task.regressands, task.weights)
+        )
 
     @property
     def n_neighbours(self) -> int:
@@ -58,7 +60,7 @@ class Local(Member):
         return self.target.scores_of_regression(fitted)
 
     def comparable(self, row: Prepared, training: Prepared) -> Comparable:
-        return Comparable(*self.model.voters(self.view.matrix(row))[0])
+        return voters_of(self.model, self.view.matrix(row))
 
     def require_part_of(self, whole: Whole) -> None:
         is_of_the_rows = self.view.is_part_of(whole) and self.model.n_samples_fit_ == whole.n_rows

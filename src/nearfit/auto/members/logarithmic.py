@@ -53,7 +53,8 @@ class LogLinear(Member):
     def _of(cls, linear: Linear, task: Task, shift: float) -> Self:
         unscaled = cls(linear, 0.0, float(np.log(_MOST_GROWTH * (task.y.max() + shift))), 1.0)
         rows = sample_rows(task.n_rows, _ROWS_FOR_FACTOR)
-        factor = (task.y[rows] + shift).sum() / unscaled.predict(task.rows.take(rows)).sum()
+        weights = task.row_weights[rows]
+        factor = weights @ (task.y[rows] + shift) / (weights @ unscaled.predict(task.rows.take(rows)).ravel())
         return replace(unscaled, shift=shift, factor=float(factor))
 
     def refit(self, task: Task) -> Self:

@@ -25,7 +25,7 @@ _MOST_STEPS = 40
 _MOST_PRODUCTS, _FEWEST_SAMPLED = 1 << 25, 2000
 
 
-def _fit(X: Floats, codes: Ints, penalty: float, start: Floats) -> Floats:
+def _fit(X: Floats, codes: Ints, weights: Floats, penalty: float, start: Floats) -> Floats:
     """The (n_features + 1, n_classes) coefficients and then intercepts that minimise the penalised log loss."""
     rows = np.arange(len(X))
 
@@ -33,8 +33,9 @@ def _fit(X: Floats, codes: Ints, penalty: float, start: Floats) -> Floats:
         stop_if_cancelled()
         terms = flat.reshape(start.shape)
         probabilities = softmax(X @ terms[:-1].astype(X.dtype) + terms[-1])
-        loss = -np.log(probabilities[rows, codes]).sum() + penalty / 2 * np.square(terms[:-1]).sum()
+        loss = -weights @ np.log(probabilities[rows, codes]) + penalty / 2 * np.square(terms[:-1]).sum()
         probabilities[rows, codes] -= 1
+        probabilities *= weights[:, None]
         gradient = np.vstack([X.T @ probabilities.astype(X.dtype) + penalty * terms[:-1], probabilities.sum(axis=0)])
         return loss / len(X), gradient.ravel() / len(X)
 
@@ -69,10 +70,10 @@ class Logistic(Member):
         X = view.encoding.matrix(task.rows.readings[:, rows])
         means = X.mean(axis=0)
         X -= means
-        terms = np.vstack([np.zeros((X.shape[1], n_classes)), np.log(task.target.baseline(task.y))])
+        terms = np.vstack([np.zeros((X.shape[1], n_classes)), np.log(task.target.baseline(task.y, task.weights))])
         fits = []
         for penalty in _PENALTIES:
-            terms = _fit(X, task.y[rows], penalty, terms)
+            terms = _fit(X, task.y[rows], task.row_weights[rows], penalty, terms)
             fits.append(terms)
         coefficients, intercepts = np.vsplit(np.hstack(fits), [-1])
         return [cls(view, coefficients, intercepts[0] - means @ coefficients, n_classes)]

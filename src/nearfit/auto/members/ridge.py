@@ -53,6 +53,10 @@ def _rows_for_alpha(task: Task, width: int) -> Ints | None:
     return task.scored[sample_rows(len(task.scored), most)]
 
 
+def _is_exact(task: Task, selection: Selection) -> bool:
+    return bool(selection.mean.min() < _EXACT * task.regressands.var(axis=0).mean())
+
+
 def _in_own_units(features: LinearFeatures, solution: Solution) -> dict[str, list[float]]:
     """The intercepts and the table's coefficients, taken back from standardised features to the columns' units."""
     encoding = features.encoding
@@ -103,7 +107,12 @@ class Linear(Member):
         columns = task.preparation.columns.columns
         n_bends = sum(column.n_bends for column in columns if isinstance(column, NumberColumn))
         has_sparse_blocks = any(map(sparse.issparse, task.rows.blocks.values()))
-        if task.settings.plain or has_sparse_blocks or not 0 < n_bends < _MOST_BENDS:
+        if (
+            task.settings.plain
+            or has_sparse_blocks
+            or _is_exact(task, straight.selection)
+            or not 0 < n_bends < _MOST_BENDS
+        ):
             return [straight]
         curved = cls._tune_in_style(task, CURVED)
         if curved.selection.mean.min() < straight.selection.mean.min():
@@ -116,12 +125,11 @@ class Linear(Member):
         features = LinearFeatures.of(task, style)
         X = features.matrix(task.rows)
         ridge = HeldOutRidge(
-            Design(X, task.regressands, None, True), None if task.settings.plain else _alphas(X), task.folds
+            Design(X, task.regressands, task.weights, True), None if task.settings.plain else _alphas(X), task.folds
         )
         selection = select_alpha(ridge, "mse", leave_one_out=task.folds is None, only=_rows_for_alpha(task, X.shape[1]))
         alpha = selection.pick(task.settings.rule)
-        only_the_penalty_errs = selection.mean.min() < _EXACT * task.regressands.var(axis=0).mean()
-        if only_the_penalty_errs and not task.settings.plain:
+        if _is_exact(task, selection) and not task.settings.plain:
             alpha *= _EXACT
 
         solution = ridge.solve(alpha)
@@ -141,7 +149,7 @@ class Linear(Member):
         straight_style = PLAIN_LINEAR if task.settings.plain else STRAIGHT
         features = LinearFeatures.of(task, CURVED if is_curved else straight_style)
         X = features.matrix(task.rows)
-        solution = solve(Design(X, task.regressands, None, True), self.alpha)
+        solution = solve(Design(X, task.regressands, task.weights, True), self.alpha)
         return replace(
             self,
             features=features,

@@ -92,6 +92,7 @@ class BoostedTrees(Trees):
         boosted = boost(
             view.matrix(task.rows),
             task.y if target.n_classes else (task.y - centre) / spread,
+            task.weights,
             classes=bool(target.n_classes),
             n_rounds=n_rounds,
             rate=min(_MOST_RATE, _RATE * (full_length / n_rounds) ** 0.5),
@@ -138,7 +139,13 @@ class RandomTrees(Trees):
         leaf_rows = 1 + len(rows) * (Y.shape[1] + 8) // (2 * _MOST_LEAF_VALUES)
         X = view.matrix(task.rows)[rows]
         trees = randomised_trees(
-            X, Y, n_trees=_RANDOM_TREES, leaf_rows=leaf_rows, feature_share=0.5, seed=task.settings.seed
+            X,
+            Y,
+            n_trees=_RANDOM_TREES,
+            leaf_rows=leaf_rows,
+            feature_share=0.5,
+            seed=task.settings.seed,
+            weights=task.weights_of(rows),
         )
         return [cls(task.target, view, Forest.of(trees, X.shape[1], Y.shape[1], 1 / len(trees)), centre, spread)]
 

@@ -75,18 +75,23 @@ class BlockView:
 View: TypeAlias = TableView | BlockView
 
 
-def leading_features(task: Task, style: Style) -> Encoding:
-    """The table's features in a style. Of a very wide table, just those that each say most about the target."""
-    encoding = Encoding.in_style(task.preparation.columns, style)
-    if len(encoding.features) <= _MOST_FEATURES * (_MORE_IF_BENT if style.bends else 1):
-        return encoding
+def links_to_target(task: Task, encoding: Encoding) -> Floats:
+    """How closely each feature alone follows the target, of shape (n_features,)."""
     rows = sample_rows(task.n_rows, _ROWS_FOR_SCREENING)
     features = encoding.matrix(task.rows.readings[:, rows])
     features -= features.mean(axis=0)
     lengths = np.linalg.norm(features, axis=0)
     regressands = standardised(task.regressands[rows]).astype(np.float32)
-    links = np.linalg.norm(regressands.T @ features, axis=0) / np.where(lengths > 0, lengths, np.inf)
-    kept = np.sort(np.argsort(-links, kind="stable")[:_MOST_FEATURES])
+    links: Floats = np.linalg.norm(regressands.T @ features, axis=0) / np.where(lengths > 0, lengths, np.inf)
+    return links
+
+
+def leading_features(task: Task, style: Style) -> Encoding:
+    """The table's features in a style. Of a very wide table, just those that each say most about the target."""
+    encoding = Encoding.in_style(task.preparation.columns, style)
+    if len(encoding.features) <= _MOST_FEATURES * (_MORE_IF_BENT if style.bends else 1):
+        return encoding
+    kept = np.sort(np.argsort(-links_to_target(task, encoding), kind="stable")[:_MOST_FEATURES])
     return replace(encoding, features=[encoding.features[place] for place in kept])
 
 

@@ -37,6 +37,7 @@ _KERNELS = ("distance", "tricube")
 _UNDER_LEARNED_WEIGHTS = Weighting("exponential", bandwidth=1.0)
 _UNDER_COSINE = Weighting("exponential", bandwidth=0.05)
 _SURROUNDING_ROWS, _ROWS_FOR_USUAL_DISTANCE = 12, 200
+_FEWEST_SHOWN = 5
 
 
 class Trial(NamedTuple):
@@ -74,7 +75,7 @@ def _try_view(task: Task, view: View) -> Trial:
     target, settings = task.target, task.settings
     loss = target.headline_loss if settings.plain else target.choosing_loss
     problem = Problem(
-        view.matrix(task.rows), [target.for_vote(task.y)], None, task.scored_folds, loss, scored=task.scored
+        view.matrix(task.rows), [target.for_vote(task.y)], task.weights, task.scored_folds, loss, scored=task.scored
     )
     ks = _KS[_KS <= problem.largest_k()] if settings.n_neighbors is None else candidate_ks(settings.n_neighbors)
     metrics = _metrics(task, view)
@@ -90,10 +91,23 @@ def _voter(task: Task, tuned: TunedVote) -> Voter:
     return model
 
 
-def fitted_like(model: Model, X: Matrix, y: Array) -> Model:
+def fitted_like(model: Model, X: Matrix, y: Array, weights: Floats | None) -> Model:
     """A neighbour model with the same settings on other rows."""
-    fitted: Model = clone(model).set_params(n_neighbors=min(model.n_neighbors, len(y))).fit(X, y)
+    most = len(y) if weights is None else max(1, int(weights.sum()))
+    fitted: Model = clone(model).set_params(n_neighbors=min(model.n_neighbors, most)).fit(X, y, weights)
     return fitted
+
+
+def voters_of(model: VotingEstimator, query: Matrix) -> Comparable:
+    """One query's voters. If they are few, as when it equals a training row, the next rows follow with no say."""
+    rows, distances, shares = model.voters(query)[0]
+    near_distances, near_rows = (own[0] for own in model.kneighbors(query, min(_FEWEST_SHOWN, model.n_samples_fit_)))
+    is_silent = ~np.isin(near_rows, rows) & np.isfinite(near_distances) & (len(rows) < _FEWEST_SHOWN)
+    return Comparable(
+        np.append(rows, near_rows[is_silent]),
+        np.append(distances, near_distances[is_silent]),
+        np.append(shares, np.zeros(is_silent.sum())),
+    )
 
 
 def _try_table(task: Task) -> Trial:
@@ -142,13 +156,18 @@ class Vote(Member):
     @classmethod
     def tune(cls, task: Task) -> list[Self]:
         return [
-            cls(task.target, view, _voter(task, tuned).fit(view.matrix(task.rows), task.y), tuned.selection)
+            cls(
+                task.target,
+                view,
+                _voter(task, tuned).fit(view.matrix(task.rows), task.y, task.weights),
+                tuned.selection,
+            )
             for view, tuned, _ in task.once(vote_trials)
         ]
 
     def refit(self, task: Task) -> Self:
         view = self.view.following(task)
-        return replace(self, view=view, model=fitted_like(self.model, view.matrix(task.rows), task.y))
+        return replace(self, view=view, model=fitted_like(self.model, view.matrix(task.rows), task.y, task.weights))
 
     @property
     def n_neighbours(self) -> int:
@@ -158,7 +177,7 @@ class Vote(Member):
         return self.target.scores_of_voter(self.model, neighbourhoods(self.view, rows, self.model))[None]
 
     def comparable(self, row: Prepared, training: Prepared) -> Comparable:
-        return Comparable(*self.model.voters(self.view.matrix(row))[0])
+        return voters_of(self.model, self.view.matrix(row))
 
     @property
     def training_rows(self) -> Matrix:

@@ -86,14 +86,19 @@ def _nearest_others(index: Index, X: Floats, rows: Ints) -> Neighbors:
     return without_rows(index.query(X[rows], _NEIGHBOURS + 1), rows)
 
 
+def dimension_of(distances: Floats) -> float:
+    """How many dimensions the rows fill, from how fast each one's ascending distances from its neighbours grow."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        growth = np.nanmedian(np.log2(distances[:, -1] / distances[:, distances.shape[1] // 2 - 1]))
+    return 1 / max(float(growth), 1e-3)
+
+
 def _count_near_copies(distances: Floats, largest: float) -> Ints:
     """For each row of ascending distances, how many come before a wide gap. All are 0 if chance gives such gaps."""
     before_gap = (distances[:, :-1] < _GAP * distances[:, 1:]) & (distances[:, :-1] <= largest)
     counts: Ints = (before_gap * np.arange(1, _NEIGHBOURS)).max(axis=1)
     # Among rows that fill d dimensions evenly, the nearest lies within a share r of the next with probability r^d.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        growth = np.nanmedian(np.log2(distances[:, -1] / distances[:, _NEIGHBOURS // 2 - 1]))
-    by_chance = _GAP ** (1 / max(growth, 1e-3))
+    by_chance = _GAP ** dimension_of(distances)
     if np.mean(counts > 0) <= _TIMES_CHANCE * by_chance + _LEAST_SHARE:
         return np.zeros_like(counts)
     # Uneven density gives gaps at every scale. Near-copies leave one empty band, below all the other distances.

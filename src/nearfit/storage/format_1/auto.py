@@ -165,7 +165,10 @@ def auto_model(record: Record) -> Record:
     ensemble, intake, cells = old["_ensemble"].fields, old["_intake"].fields, old["_frame"]
     table = _Table(ensemble["treatments"], cells)
     if record.kind == "AutoClassifier":
-        target = Record("Classes", {"classes": old["classes_"], "recorded": np.empty(0, np.int64)})
+        positive = int(ensemble["baseline"][1] <= ensemble["baseline"][0])
+        target = Record(
+            "Classes", {"classes": old["classes_"], "recorded": np.empty(0, np.int64), "positive": positive}
+        )
     else:
         target = Record("Numbers", {})
     members = _members(ensemble, table, target)
