@@ -12,7 +12,7 @@ from nearfit.auto.members.views import BlockView
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.survey.copies import dimension_of
 from nearfit.auto.task import Task
-from nearfit.auto.trials import score_folds
+from nearfit.auto.trials import kinds_of, score_folds
 from nearfit.encoding.columns import Encoding
 from nearfit.encoding.styles import plain_distances
 from nearfit.runtime.arrays import Array, Floats, Ints
@@ -22,10 +22,13 @@ from nearfit.search.metrics import Metric
 if TYPE_CHECKING:
     import polars as pl
 
-_FOLDS, _NEIGHBOURS, _SHOWN = 5, 8, 3
+_FOLDS = 5
+_NEIGHBOURS = 8
+_SHOWN = 3
 # A near-duplicate is within this share of the usual distance to a row's last neighbour, and nearer than chance would
 # put all but this share of neighbours.
-_NEAR, _BY_CHANCE = 0.2, 2e-5
+_NEAR = 0.2
+_BY_CHANCE = 2e-5
 # Tukey's fence for "far out": this many interquartile ranges above the upper quartile.
 _FAR_OUT = 3
 
@@ -55,9 +58,9 @@ class Audit:
 def _held_out_outputs(task: Task, blend: Blend) -> Floats:
     """Every row's (n_rows, n_scores) outputs, from the blend's kinds of member fitted without it."""
     folds = task.holdout.dealt(_FOLDS)
-    _, scored = score_folds(task, folds, list(dict.fromkeys(map(type, blend.members))))
+    _, scored = score_folds(task, folds, kinds_of(blend.members))
     recipe = Recipe.fit(task.target, scored.readings, task.y[scored.rows], None, plain=task.settings.plain)
-    outputs = task.target.outputs(recipe.blended(recipe.member_scores(scored.readings)))
+    outputs = task.target.outputs(recipe.scores(scored.readings))
     return outputs[np.argsort(scored.rows)]
 
 

@@ -16,7 +16,8 @@ from nearfit.runtime.stored import Shape, require
 
 Kind = TypeVar("Kind", bound=Member)
 
-BLEND, BASELINE = "blend", "baseline"
+BLEND = "blend"
+BASELINE = "baseline"
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,3 +55,7 @@ class Recipe(NamedTuple):
     def blended(self, member_scores: dict[str, Floats]) -> Floats:
         """The blend's scores."""
         return self.mix.of(np.array([member_scores[label] for label in self.kept]))
+
+    def scores(self, readings: Readings) -> Floats:
+        """The blend's (n_rows, n_scores) scores. Only the members that were kept need have readings."""
+        return self.blended(self.member_scores({label: readings[label] for label in self.kept}))

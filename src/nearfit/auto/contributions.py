@@ -14,8 +14,11 @@ from nearfit.auto.intake import Inputs
 from nearfit.runtime import progress
 from nearfit.runtime.arrays import Array, Floats, Ints, spans
 
-_STEPS_PER_ROW, _FEWEST_WALKS, _MOST_WALKS = 1400, 8, 256
-_STEPS_AT_ONCE, _CELLS_AT_ONCE = 1 << 15, 1 << 23
+_STEPS_PER_ROW = 1400
+_FEWEST_WALKS = 8
+_MOST_WALKS = 256
+_STEPS_AT_ONCE = 1 << 15
+_CELLS_AT_ONCE = 1 << 23
 
 
 class Contributions(NamedTuple):

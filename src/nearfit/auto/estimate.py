@@ -20,7 +20,8 @@ from nearfit.selection.moments import mean_and_se
 RowLosses: TypeAlias = dict[str, dict[str, Floats]]
 
 # Among `RowLosses`, whether each row's interval held its truth, and how wide it was.
-INTERVALS, USUAL_LEVEL = "intervals", 0.9
+INTERVALS = "intervals"
+USUAL_LEVEL = 0.9
 
 GIVEN = "given for testing"
 

@@ -22,7 +22,10 @@ from nearfit.tables.table import Table
 if TYPE_CHECKING:
     import polars as pl
 
-_SHOWN_ROWS, _SHOWN_COLUMNS, _SHOWN_CLASSES, _SHOWN_REASONS = 10, 12, 5, 8
+_SHOWN_ROWS = 10
+_SHOWN_COLUMNS = 12
+_SHOWN_CLASSES = 5
+_SHOWN_REASONS = 8
 _ROWS_FOR_TYPICAL_GAPS = 2000
 
 
@@ -63,7 +66,10 @@ def in_order_of(X: UserData, known: list[str], credits: dict[str, Floats]) -> di
 
 def change_text(credit: float, *, of_a_chance: bool) -> str:
     """A column's credit with its sign, in percentage points or in the target's units."""
-    return f"{100 * credit:+.1f} points" if of_a_chance else "-+"[credit >= 0] + rounded(abs(credit))
+    if of_a_chance:
+        return f"{100 * credit:+.1f} points"
+    sign = "+" if credit >= 0 else "-"
+    return sign + rounded(abs(credit))
 
 
 def cause_text(name: str, cell: object) -> str:

@@ -12,7 +12,7 @@ from nearfit.auto.members.base import Member
 from nearfit.auto.members.registry import MEMBERS
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.task import Task
-from nearfit.auto.trials import Scored, Trial, affordable, score_folds, side_by_side, teams_of
+from nearfit.auto.trials import Scored, Trial, affordable, kinds_of, score_folds, side_by_side, teams_of
 from nearfit.runtime.arrays import Array, Floats, Ints
 from nearfit.runtime.stored import Shape
 from nearfit.runtime.threads import thread_map
@@ -78,7 +78,7 @@ def _final_blend(task: Task, trial: Trial, recipe: Recipe) -> Blend:
                 return fresh
         return {member.label: member.refit(task) for member in own}
 
-    teams = teams_of(list(dict.fromkeys(map(type, needed))))
+    teams = teams_of(kinds_of(needed))
     final = {
         label: member for members in side_by_side(finish, teams, task, "Fitting") for label, member in members.items()
     }

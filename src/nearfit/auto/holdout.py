@@ -13,11 +13,16 @@ from nearfit.selection.folds import Fold, folds_among, make_folds
 
 _USUAL_FOLDS = 5
 # Forwards in time, the rows make this many more periods than folds, so that even the first fold has some history.
-_FORWARD_FOLDS, _FORWARD_FOLDS_FOR_CHOOSING, _PERIODS_OF_HISTORY = 4, 3, 2
+_FORWARD_FOLDS = 4
+_FORWARD_FOLDS_FOR_CHOOSING = 3
+_PERIODS_OF_HISTORY = 2
 # Folds are scored until they have held out this many rows and this many groups.
-_ENOUGH_ROWS, _ENOUGH_GROUPS = 2000, 100
+_ENOUGH_ROWS = 2000
+_ENOUGH_GROUPS = 100
 # On a large table a fold is smaller, down to a tenth, since a model that lacks a fifth of the rows looks clearly worse.
-_SMALLEST_SHARE, _FOLD_ROWS, _MOST_FOLD_ROWS = 0.1, 1000, 20_000
+_SMALLEST_SHARE = 0.1
+_FOLD_ROWS = 1000
+_MOST_FOLD_ROWS = 20_000
 _PERIODS_THAT_ERR_APART = 12
 
 

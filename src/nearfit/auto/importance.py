@@ -14,8 +14,12 @@ from nearfit.encoding.styles import WEIGHTED
 from nearfit.runtime.arrays import Floats
 
 # The predictions that may be spent: so many for each training row, within limits. That keeps it a small part of a fit.
-_PER_TRAINING_ROW, _FEWEST_PREDICTIONS, _MOST_PREDICTIONS = 1.5, 5000, 60_000
-_FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS = 100, 4000, 60
+_PER_TRAINING_ROW = 1.5
+_FEWEST_PREDICTIONS = 5000
+_MOST_PREDICTIONS = 60_000
+_FEWEST_ROWS = 100
+_MOST_ROWS = 4000
+_MOST_COLUMNS = 60
 
 
 def _candidates(task: Task, names: list[str]) -> list[int]:
@@ -46,7 +50,7 @@ def importances(task: Task, trials: Sequence[Trial], recipe: Recipe) -> dict[str
         sources[np.arange(1, len(sources)), :, candidates] = rng.permutation(rows)
         hybrids = trial.preparation.apply(mixer.mixed(task.inputs, sources.reshape(-1, len(mixer.names))))
         readings = read([member for member in trial.members if member.label in recipe.kept], hybrids)
-        outputs = task.target.outputs(recipe.blended(recipe.member_scores(readings)))
+        outputs = task.target.outputs(recipe.scores(readings))
         losses = task.target.losses(outputs, np.tile(task.y[rows], len(sources)))[task.target.choosing_loss]
         return losses.reshape(len(sources), n_rows), task.row_weights[rows]
 

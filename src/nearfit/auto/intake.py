@@ -23,10 +23,12 @@ from nearfit.tables.table import Table, Text
 # The name of the block that holds the input itself. No column can have it, since names are stripped.
 WHOLE = " whole"
 # From the first width, evenly scaled numbers may be an embedding. Above the second they are taken to be one.
-_MAYBE_VECTORS, _SURELY_VECTORS = 32, 200
+_MAYBE_VECTORS = 32
+_SURELY_VECTORS = 200
 _SAMPLE_ROWS = 1000
 # Evenly scaled: no column is this many times wider than the upper quartile, and fewer than this share are flags.
-_WIDEST_SPREAD, _MOST_FLAGS = 4, 0.3
+_WIDEST_SPREAD = 4
+_MOST_FLAGS = 0.3
 _ENCODERS: dict[str, type[MediaEncoder]] = {"text": TextEncoder, "image": ImageEncoder}
 
 

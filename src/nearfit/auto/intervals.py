@@ -21,18 +21,23 @@ from nearfit.runtime.stored import Finite, Shape, require
 from nearfit.trees.forest import Forest, Tree
 from nearfit.trees.randomised import randomised_trees
 
-_FEWEST_FOR_TREES, _FEWEST_FOR_TWO_SIDES = 100, 50
-_TREES_PER_PART, _MOST_FEATURES = 12, 24
+_FEWEST_FOR_TREES = 100
+_FEWEST_FOR_TWO_SIDES = 50
+_TREES_PER_PART = 12
+_MOST_FEATURES = 24
 # A leaf holds at least the number of held-out rows to this power.
 _LEAF_POWER = 0.35
 # A band has enough rows for this many to fall outside each bound. Its quantile is shrunk towards that of all rows.
-_MOST_BANDS, _MISSES_PER_BAND, _OWN_SHARE = 10, 12, 0.75
+_MOST_BANDS = 10
+_MISSES_PER_BAND = 12
+_OWN_SHARE = 0.75
 # Each side's forecast takes this share from the other's, since either alone is noisy.
 _SHARED = 0.3
 # No forecast is below this share of the typical error.
 _LEAST_SCALE = 0.01
 # The slope beyond the training range is read over this share of the range, and may be up to this many times steeper.
-_INWARDS, _STEEPEST = 0.25, 2.0
+_INWARDS = 0.25
+_STEEPEST = 2.0
 
 
 def conformal_quantile(values: Floats, level: float) -> float:

@@ -143,7 +143,10 @@ class AutoModel(Insight):
         weights = self._row_weights(sample_weight, target)
         if weights is not None and not weights.all():
             self._row_numbers = kept = np.flatnonzero(weights)
-            inputs, holdout, self._y, weights = inputs.take(kept), holdout.take(kept), self._y[kept], weights[kept]
+            inputs = inputs.take(kept)
+            holdout = holdout.take(kept)
+            self._y = self._y[kept]
+            weights = weights[kept]
         if inputs.n_rows < _FEWEST_ROWS:
             raise ValueError(f"Fitting and scoring need at least {_FEWEST_ROWS} rows, but n_samples={inputs.n_rows}.")
         weights = None if weights is None or weights.min() == weights.max() else weights / weights.mean()

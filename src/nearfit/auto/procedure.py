@@ -12,14 +12,15 @@ from nearfit.auto.lookup import CopyLookup
 from nearfit.auto.predictor import KnownEntities, Predictor, Router
 from nearfit.auto.survey.plan import Plan
 from nearfit.auto.task import Task
-from nearfit.auto.trials import score_folds
+from nearfit.auto.trials import kinds_of, score_folds
 from nearfit.encoding.categories import CategoryColumn
 from nearfit.runtime.arrays import Ints
 
 _FEWEST_TO_TRY_LATEST = 100
 _PERIODS_OF_OTHER_DATES = 5
 # One loss is clearly above another if it is so by this many standard errors, and by this share.
-_CLEARLY, _MATERIALLY = 2.0, 0.05
+_CLEARLY = 2.0
+_MATERIALLY = 0.05
 
 
 class Outcome(NamedTuple):
@@ -42,10 +43,10 @@ def _estimate_for_latest(task: Task, fit: Fit, moments: Ints) -> Estimate | None
     folds = replace(task.holdout, moments=moments).forwards(1, _PERIODS_OF_OTHER_DATES)
     if not folds or task.n_rows < _FEWEST_TO_TRY_LATEST:
         return None
-    _, scored = score_folds(task, folds, list(dict.fromkeys(map(type, fit.blend.members))))
+    _, scored = score_folds(task, folds, kinds_of(fit.blend.members))
     if not set(fit.recipe.kept) <= scored.readings.keys():
         return None
-    blended = fit.recipe.blended(fit.recipe.member_scores({label: scored.readings[label] for label in fit.recipe.kept}))
+    blended = fit.recipe.scores(scored.readings)
     y = task.y[scored.rows]
     outputs = {fit.estimate.model: task.target.outputs(blended), "baseline": scored.baseline}
     losses = {name: task.target.losses(own, y) for name, own in outputs.items()}

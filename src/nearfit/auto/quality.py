@@ -27,7 +27,9 @@ TITLES = {
     "typical_error": "typical error",
 }
 _TOP_SHARE = 0.1
-_MOST_RESAMPLES, _FEWEST_RESAMPLES, _MOST_RESAMPLED_ROWS = 200, 25, 4_000_000
+_MOST_RESAMPLES = 200
+_FEWEST_RESAMPLES = 25
+_MOST_RESAMPLED_ROWS = 4_000_000
 _SHARES_FLAGGED = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 _MOST_CLASSES_SHOWN = 12
 
@@ -74,7 +76,7 @@ def _figures_of_classes(outcomes: Outcomes, target: Classes) -> Figures:
     ranking = Ranking(outcomes.chances, truth == target.positive) if target.n_classes == 2 else None
 
     def figures(weights: Floats) -> dict[str, Any]:
-        n_right = np.bincount(answers, weights * is_right, target.n_classes)
+        n_right = np.bincount(answers[is_right], weights[is_right], target.n_classes)
         n_true = np.bincount(truth + 1, weights, target.n_classes + 1)[1:]
         recalls = n_right / n_true
         found: dict[str, Any] = {

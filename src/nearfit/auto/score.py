@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 _SE_NEEDING_TWO_DIGITS = 0.002
-_MOST_DECIMALS, _LARGEST_IN_FULL = 7, 1e15
+_MOST_DECIMALS = 7
+_LARGEST_IN_FULL = 1e15
 
 
 def is_a_rate(name: str) -> bool:

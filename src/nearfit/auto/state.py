@@ -35,7 +35,8 @@ from nearfit.tuning.candidates import as_list
 
 _ROWS_AT_ONCE = 1 << 15
 # A batch of at least this many rows is remarked on if more than this share of a column is odd.
-_FEWEST_TO_COMPARE, _MOST_OF_A_COLUMN = 20, 0.5
+_FEWEST_TO_COMPARE = 20
+_MOST_OF_A_COLUMN = 0.5
 _ROWS_COMPARED = 1000
 
 

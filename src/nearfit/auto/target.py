@@ -25,7 +25,8 @@ from nearfit.voting.sites import Targets
 _TOP = 5
 _LEAST_FITTED_SHARE = 0.03
 # Sorted rows have at most this many runs for each class. Ragged steps change by this share of their size.
-_MOST_RUNS, _RAGGED = 3, 0.5
+_MOST_RUNS = 3
+_RAGGED = 0.5
 # Taking logarithms would round away the last-place lift that settles a tied vote.
 _WINNERS_LIFT = 1e-9
 

@@ -24,7 +24,9 @@ Result = TypeVar("Result")
 
 # Above this many rows only two members are fitted at once, to bound the memory.
 _MANY_ROWS = 200_000
-_MOST_HELD_OUT_ROWS, _FEWEST_HELD_OUT_ROWS, _MOST_HELD_OUT_SCORES = 20_000, 2000, 1 << 20
+_MOST_HELD_OUT_ROWS = 20_000
+_FEWEST_HELD_OUT_ROWS = 2000
+_MOST_HELD_OUT_SCORES = 1 << 20
 # The members of the last folds are kept until they have this many held-out rows between them.
 _ROWS_OF_KEPT_FOLDS = 1000
 # Choosing copies its rows, so it takes only this much of a mapped file.
@@ -76,6 +78,11 @@ def affordable(task: Task, folds: list[Fold]) -> list[Fold]:
         (train[sample_rows(len(train), most_training_rows)], test[sample_rows(len(test), most // len(folds) + 1)])
         for train, test in folds
     ]
+
+
+def kinds_of(members: Sequence[Member]) -> list[type[Member]]:
+    """The distinct kinds of some members, in their order."""
+    return list(dict.fromkeys(map(type, members)))
 
 
 def teams_of(kinds: Sequence[type[Member]]) -> list[list[type[Member]]]:

@@ -14,7 +14,8 @@ from nearfit.runtime.stored import Shape, require
 from nearfit.tables.spelling import case_matters, category_key, with_synonyms
 from nearfit.tables.table import EMPTY, Cells, Text
 
-_FEWEST_PRIOR_ROWS, _MOST_PRIOR_ROWS = 0.01, 20.0
+_FEWEST_PRIOR_ROWS = 0.01
+_MOST_PRIOR_ROWS = 20.0
 # Makes a mean target about as wide as a standardised number.
 _MEAN_SCALE = 0.5
 # The channels. The mean targets take the rest.

@@ -22,13 +22,19 @@ from nearfit.search.metrics import Metric
 
 _MOST_EXACT_ROWS = 4500
 # Fitting takes about n_rows × cell_rows² operations. Cells shrink to keep that near this, down to a least size.
-_OPERATIONS, _MOST_CELL_ROWS, _FEWEST_CELL_ROWS = 4.5e10, 1800, 400
+_OPERATIONS = 4.5e10
+_MOST_CELL_ROWS = 1800
+_FEWEST_CELL_ROWS = 400
 # How many cells a row is in on average, how many it may be in, and how many a query asks.
-_OVERLAP, _CANDIDATE_CELLS, _CELLS_ASKED = 3, 8, 3
-_MEANS_ROUNDS, _MEANS_ROWS_PER_CELL = 6, 40
+_OVERLAP = 3
+_CANDIDATE_CELLS = 8
+_CELLS_ASKED = 3
+_MEANS_ROUNDS = 6
+_MEANS_ROWS_PER_CELL = 40
 # float32 factorises the system if the penalty is at least this much for each row.
 _PENALTY_FOR_FLOAT32 = 5e-7
-_SIMILARITIES_AT_ONCE, _MOST_CACHED = 1 << 18, 1 << 24
+_SIMILARITIES_AT_ONCE = 1 << 18
+_MOST_CACHED = 1 << 24
 _METRICS = {"laplace": "manhattan", "matern": "euclidean"}
 
 

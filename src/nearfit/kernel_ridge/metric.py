@@ -14,17 +14,24 @@ from nearfit.runtime.arrays import Floats, Ints
 from nearfit.runtime.jit import reordering_kernel
 from nearfit.runtime.threads import stop_if_cancelled
 
-_STEPS, _BATCH_ROWS, _POOL_ROWS = 44, 224, 8000
-_FIRST_PENALTY, _LEAST_PENALTY = 0.1, 3e-4
+_STEPS = 44
+_BATCH_ROWS = 224
+_POOL_ROWS = 8000
+_FIRST_PENALTY = 0.1
+_LEAST_PENALTY = 3e-4
 # At the start, a typical pair of rows is this far apart.
 _FIRST_DISTANCE = {"laplace": 1.0, "matern": 1.5}
-_MOST_MIXED, _MIXING_STARTS = 160, 0.3
-_WEIGHT_STEP, _MIXING_STEP = 0.2, 0.15
+_MOST_MIXED = 160
+_MIXING_STARTS = 0.3
+_WEIGHT_STEP = 0.2
+_MIXING_STEP = 0.15
 # How hard the log weights are pulled towards each other, and the mixing towards none, against the whole table.
-_WEIGHT_PRIOR, _MIXING_PRIOR = 0.5, 10.0
+_WEIGHT_PRIOR = 0.5
+_MIXING_PRIOR = 10.0
 # Keeps a batch whose targets are all alike from claiming certainty.
 _LEAST_VARIANCE = 1e-4
-_MOMENTUM, _MEMORY = 0.8, 0.95
+_MOMENTUM = 0.8
+_MEMORY = 0.95
 
 
 class LearnedMetric(NamedTuple):

@@ -11,7 +11,8 @@ from nearfit.runtime.arrays import Floats, Matrix, spans
 from nearfit.runtime.blas import serial_blas
 from nearfit.runtime.threads import thread_map
 
-_CELLS_PER_BLOCK, _FEWEST_ROWS_PER_BLOCK = 1 << 17, 64
+_CELLS_PER_BLOCK = 1 << 17
+_FEWEST_ROWS_PER_BLOCK = 64
 
 # Fills a (n_rows, n_columns) array with the kernel between some rows and the first n_columns centres.
 Filler = Callable[[Floats, Floats], None]

@@ -156,12 +156,16 @@ def _training_arrays(path: str, training: Training) -> tuple[Rows, str | None]:
     arrays = ArrayFile(path)
     rows = array_rows(arrays, "train", flat=not object_metric(training.metric))
     y = array_labels(arrays, "train", training.target, len(rows))
-    for field, name in {"groups": training.group, "weights": training.weight}.items():
-        if name:
-            values = arrays.read(name)
-            if values.shape[:1] != y.shape:
-                raise ValueError(f"X has {len(y):,} rows, but {name} has shape {values.shape}.")
-            rows = replace(rows, groups=values) if field == "groups" else replace(rows, weights=values)
+
+    def for_each_row(name: str | None) -> Array | None:
+        if not name:
+            return None
+        values = arrays.read(name)
+        if values.shape[:1] != y.shape:
+            raise ValueError(f"X has {len(y):,} rows, but {name} has shape {values.shape}.")
+        return values
+
+    rows = replace(rows, groups=for_each_row(training.group), weights=for_each_row(training.weight))
     is_own_file = training.target is not None and is_arrays(training.target)
     return rows.labelled_by_array(y, training.task), None if is_own_file else training.target
 

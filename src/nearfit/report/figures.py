@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
@@ -20,10 +21,18 @@ from nearfit.selection.folds import sample_rows
 from nearfit.selection.plot import plain
 from nearfit.selection.ranking import Tally
 
-_MOST_LABELLED_CLASSES, _MOST_DRAWN_CLASSES, _MOST_LINES = 15, 200, 6
+_MOST_LABELLED_CLASSES = 15
+_MOST_DRAWN_CLASSES = 200
+_MOST_LINES = 6
 _POINTS = 2000
 _LETTERS_ACROSS = 36
-_BINS, _FEWEST_IN_A_BIN, _ROWS_PER_BAND, _PERIODS = 10, 3, 40, 12
+_BINS = 10
+_FEWEST_IN_A_BIN = 3
+_ROWS_PER_BAND = 40
+_PERIODS = 12
+# As shares of the span of the effects.
+_MARGIN = 0.06
+_ROOM_BELOW_NO_CHANCE = 0.05
 _GUIDE: dict[str, Any] = {"color": "grey", "linestyle": "--", "linewidth": 1}
 
 
@@ -177,33 +186,46 @@ def error_over_time(ax: Axes, times: Array, errors: Floats, weights: Floats, tit
     _along(ax, times)
 
 
+def _effect_limits(outputs: list[pl.Series], span: float, *, are_chances: bool) -> tuple[float, float]:
+    """The ends of an axis that holds the outputs and covers at least `span`."""
+    low, high = np.min(outputs), np.max(outputs)
+    unused_span = max(span - (high - low), 0)
+    margin = (unused_span / 2 + _MARGIN * span) or 1
+    least = -_ROOM_BELOW_NO_CHANCE * span if are_chances else -np.inf
+    return max(low - margin, least), high + margin
+
+
 def effect(ax: Axes, frame: pl.DataFrame, span: float) -> None:
     """Draw a column's effect, from `model.effect`, over at least `span` of the output so that small ones look small."""
     values = frame["value"].to_numpy()
     are_categories = frame["value"].dtype == pl.String
+    are_chances = "prediction" not in frame
     outputs = sorted(frame.drop("value"), key=lambda own: -np.ptp(own.to_numpy()))[:_MOST_LINES]
-    for output in outputs:
-        label = plain(output.name.removeprefix("p_"), 14)
+    labels = [plain(output.name.removeprefix("p_"), 14) for output in outputs]
+    for output, label in zip(outputs, labels, strict=True):
         colour = f"C{frame.get_column_index(output.name) - 1}"  # A class keeps its colour in every chart.
         if are_categories:
             ax.plot(output, range(len(values)), "o", label=label, color=colour)
         else:
             ax.plot(values, output, marker="." if len(values) < _BINS else "", label=label, color=colour)
-    low, high = np.min(outputs), np.max(outputs)
-    margin = max(span - (high - low), 0) / 2 + 0.06 * span or 1
-    are_chances = outputs[0].name != "prediction"
-    limits = (max(low - margin, -0.05 * span), high + margin) if are_chances else (low - margin, high + margin)
-    (ax.set_xlim if are_categories else ax.set_ylim)(*limits)
-    axis = ax.xaxis if are_categories else ax.yaxis
-    axis.set_label_text("prediction" if not are_chances else "chance" + f" of “{label}”" * (len(outputs) == 1))
-    if are_chances:
-        axis.set_major_formatter(_percent_text)
+
+    limits = _effect_limits(outputs, span, are_chances=are_chances)
     if are_categories:
+        output_axis: Axis = ax.xaxis
+        ax.set_xlim(limits)
         ax.set_yticks(range(len(values)), [plain(value, 18) for value in values])
         ax.set_ylim(len(values) - 0.5, -0.5)
         ax.grid(axis="y", alpha=0.3)
         ax.locator_params(axis="x", nbins=4)
     else:
+        output_axis = ax.yaxis
+        ax.set_ylim(limits)
         _along(ax, values)
+
+    if are_chances:
+        output_axis.set_label_text(f"chance of “{labels[0]}”" if len(labels) == 1 else "chance")
+        output_axis.set_major_formatter(_percent_text)
+    else:
+        output_axis.set_label_text("prediction")
     if len(outputs) > 1:
         ax.legend(frameon=False, fontsize="small")

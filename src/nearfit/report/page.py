@@ -17,8 +17,12 @@ from nearfit.runtime.arrays import spans
 from nearfit.runtime.files import atomic_write
 from nearfit.runtime.text import cell_text
 
-_MOST_TREATMENTS, _MOST_COEFFICIENTS, _MOST_FINDINGS, _MOST_CHANCES = 200, 16, 10, 5
-_MOST_COMPARED, _COMPARED_AT_ONCE = 8, 2
+_MOST_TREATMENTS = 200
+_MOST_COEFFICIENTS = 16
+_MOST_FINDINGS = 10
+_MOST_CHANCES = 5
+_MOST_COMPARED = 8
+_COMPARED_AT_ONCE = 2
 _MEANINGS = {
     "auc": "AUC is how often a row of the class ranks above another; guessing gets 0.5.",
     "average_precision": "Average precision would be the class's share of the rows if the model were guessing.",

@@ -17,12 +17,16 @@ from nearfit.runtime.text import cell_text, rounded
 from nearfit.selection.ranking import Ranking
 from nearfit.tables.table import Dates
 
-_MISTAKES, _NEIGHBOURS_OF_A_MISTAKE = 3, 2
-_MOST_IMPORTANCES, _MOST_EFFECTS, _EFFECT_HEIGHT = 15, 6, 2.7
+_MISTAKES = 3
+_NEIGHBOURS_OF_A_MISTAKE = 2
+_MOST_IMPORTANCES = 15
+_MOST_EFFECTS = 6
+_EFFECT_HEIGHT = 2.7
 # A column with less than this share of the leader's importance gets no plot.
 _LEAST_PLOTTED = 0.02
 # With more classes than this the confusion matrix is hard to read, so the commonest confusions are listed.
-_MOST_READABLE_CLASSES, _CONFUSIONS = 5, 8
+_MOST_READABLE_CLASSES = 5
+_CONFUSIONS = 8
 
 
 class Sections:

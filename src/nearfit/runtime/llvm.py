@@ -24,7 +24,8 @@ Typed: TypeAlias = tuple[Signature, Lowering]
 Intrinsic: TypeAlias = Callable[..., Any]
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
-F32, F64 = ir.FloatType(), ir.DoubleType()
+F32 = ir.FloatType()
+F64 = ir.DoubleType()
 VOID = ir.VoidType()
 Vector = ir.VectorType
 

@@ -12,7 +12,8 @@ _UNPRINTABLE_CATEGORIES = ("Cc", "Cf", "Cs")
 # Whole numbers below this are shown with every digit.
 _LARGEST_IN_FULL = 1e15
 _SMALLEST_IN_FULL = 1e-6
-_GAP, _NARROWEST_WRAPPED = "  ", 24
+_GAP = "  "
+_NARROWEST_WRAPPED = 24
 
 
 def _spelt_out(character: str) -> str:

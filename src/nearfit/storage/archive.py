@@ -22,7 +22,8 @@ from nearfit.storage.format_1.convert import read_format_1
 from nearfit.storage.values import Parser, Record, Writer
 
 FORMAT = 2
-_MANIFEST, _CHECKSUM = "model.json", "model.sha256"
+_MANIFEST = "model.json"
+_CHECKSUM = "model.sha256"
 
 
 class _NewerFormat(ValueError):

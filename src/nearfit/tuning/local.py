@@ -1,7 +1,8 @@
 """Choose the local ridge's k and alpha on the neighbourhoods that tuning a vote has already found."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,12 +20,18 @@ _CHOOSING_ROWS = 1000
 _BATCH_ROWS = 128
 
 
-class TunedLocal(NamedTuple):
-    """The arguments for `LocalLinearRegressor`, beside the vote's metric, and what it predicts for held-out rows."""
+@dataclass(frozen=True)
+class TunedLocal:
+    """The arguments for `LocalLinearRegressor`, beside the vote's metric."""
 
     k: int
     alpha: float
-    held_out: HeldOutPredictions
+    _predict_held_out: Callable[[], HeldOutPredictions]
+
+    @cached_property
+    def held_out(self) -> HeldOutPredictions:
+        """What it predicts for held-out rows. That is another pass over them, so it waits to be asked for."""
+        return self._predict_held_out()
 
 
 def tune_local(vote: TunedVote, values: Floats, ks: Sequence[int], alphas: Sequence[float]) -> TunedLocal:
@@ -63,5 +70,9 @@ def tune_local(vote: TunedVote, values: Floats, ks: Sequence[int], alphas: Seque
     k_place, alpha_place = np.unravel_index(totals.argmin(), totals.shape)
     k = ks[k_place]
     alpha = alphas[alpha_place]
-    predictions = thread_map(lambda batch: predict(batch, k, [alpha])[:, 0], batches)
-    return TunedLocal(k, alpha, HeldOutPredictions.joined(batches, predictions))
+
+    def predict_held_out() -> HeldOutPredictions:
+        predictions = thread_map(lambda batch: predict(batch, k, [alpha])[:, 0], batches)
+        return HeldOutPredictions.joined(batches, predictions)
+
+    return TunedLocal(k, alpha, predict_held_out)

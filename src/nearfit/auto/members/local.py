@@ -41,8 +41,8 @@ class Local(Member):
         if not isinstance(view, TableView) or task.regressands.shape[1] > _MOST_REGRESSANDS:
             return []
         target = task.target
-        k, alpha, _ = tune_local(vote, task.regressands, *_GRIDS[target.task])
-        model = LocalLinearRegressor(k, alpha=alpha, metric="manhattan")
+        tuned = tune_local(vote, task.regressands, *_GRIDS[target.task])
+        model = LocalLinearRegressor(tuned.k, alpha=tuned.alpha, metric="manhattan")
         return [cls(target, view, model.fit(view.matrix(task.rows), task.regressands, task.weights))]
 
     def refit(self, task: Task) -> Self:

@@ -22,7 +22,8 @@ from nearfit.selection.softmax import softmax
 _PENALTIES = (60.0, 4.0)
 _MOST_STEPS = 40
 # Of rows × features × classes, beyond which the rows are sampled.
-_MOST_PRODUCTS, _FEWEST_SAMPLED = 1 << 25, 2000
+_MOST_PRODUCTS = 1 << 25
+_FEWEST_SAMPLED = 2000
 
 
 def _fit(X: Floats, codes: Ints, weights: Floats, penalty: float, start: Floats) -> Floats:

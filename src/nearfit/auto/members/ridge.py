@@ -26,8 +26,11 @@ from nearfit.tuning.ridge import select_alpha
 INTERCEPT = "(intercept)"
 _MOST_BENDS = 1500
 # Alpha is chosen on all rows up to the first limit. The second bounds rows × features × regressands.
-_MOST_ALPHA_ROWS, _MOST_ALPHA_CELLS, _FEWEST_ALPHA_ROWS = 20_000, 1 << 28, 1000
-_ROWS_FOR_VARIANCE, _ROWS_FOR_MEANS = 500, 20_000
+_MOST_ALPHA_ROWS = 20_000
+_MOST_ALPHA_CELLS = 1 << 28
+_FEWEST_ALPHA_ROWS = 1000
+_ROWS_FOR_VARIANCE = 500
+_ROWS_FOR_MEANS = 20_000
 # In units of a typical feature's sum of squares. The grid stops before it would need the slow factorisation.
 _RELATIVE_ALPHAS = np.geomspace(1e3, 3e-5, 24)
 # A held-out error below this share of the variance is that of an exact law, so the penalty can all but go.

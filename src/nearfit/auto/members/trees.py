@@ -21,13 +21,20 @@ from nearfit.trees.randomised import randomised_trees
 
 _FEWEST_BOOSTED_ROWS = 20
 # Boosting grows a tree for each class in each round, so with many classes it takes fewer, larger steps.
-_MOST_BOOSTED_CLASSES, _CLASSES_AT_FULL_LENGTH, _FEWEST_ROUNDS = 30, 3, 40
-_RATE, _MOST_RATE = 0.15, 0.25
+_MOST_BOOSTED_CLASSES = 30
+_CLASSES_AT_FULL_LENGTH = 3
+_FEWEST_ROUNDS = 40
+_RATE = 0.15
+_MOST_RATE = 0.25
 # The blend chooses among the sums of these shares of the rounds, in place of stopping early.
 _STAGES = (0, 1 / 8, 1 / 4, 1 / 2, 1)
 # The logit of a class that a training fold lacks, below that of the least likely one that it has.
 _ABSENT = -2.0
-_RANDOM_TREES, _MOST_RANDOM_ROWS, _MOST_LEAF_VALUES = 32, 60_000, 100_000
+_RANDOM_TREES = 32
+_MOST_RANDOM_ROWS = 60_000
+_MOST_LEAF_VALUES = 100_000
+# A node takes as much room as this many values.
+_VALUES_PER_NODE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,8 +142,9 @@ class RandomTrees(Trees):
         rows = sample_rows(task.n_rows, _MOST_RANDOM_ROWS, task.settings.seed)
         centre, spread = _scale_of(task)
         Y = (task.regressands[rows] - centre) / spread
-        # A node takes as much room as eight values.
-        leaf_rows = 1 + len(rows) * (Y.shape[1] + 8) // (2 * _MOST_LEAF_VALUES)
+        room_per_leaf = Y.shape[1] + _VALUES_PER_NODE
+        # A leaf holds about twice its least number of rows.
+        leaf_rows = 1 + len(rows) * room_per_leaf // (2 * _MOST_LEAF_VALUES)
         X = view.matrix(task.rows)[rows]
         trees = randomised_trees(
             X,

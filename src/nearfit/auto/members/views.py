@@ -17,7 +17,9 @@ from nearfit.runtime.stored import Shape, require
 from nearfit.selection.folds import sample_rows
 from nearfit.tuning.columns import learn_weights
 
-_MOST_FEATURES, _MORE_IF_BENT, _ROWS_FOR_SCREENING = 256, 8, 5000
+_MOST_FEATURES = 256
+_MORE_IF_BENT = 8
+_ROWS_FOR_SCREENING = 5000
 
 
 @dataclass(frozen=True, eq=False)

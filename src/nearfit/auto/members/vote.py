@@ -36,7 +36,8 @@ _KERNELS = ("distance", "tricube")
 # Column weights are scaled so that exp(-distance) is a good kernel.
 _UNDER_LEARNED_WEIGHTS = Weighting("exponential", bandwidth=1.0)
 _UNDER_COSINE = Weighting("exponential", bandwidth=0.05)
-_SURROUNDING_ROWS, _ROWS_FOR_USUAL_DISTANCE = 12, 200
+_SURROUNDING_ROWS = 12
+_ROWS_FOR_USUAL_DISTANCE = 200
 _FEWEST_SHOWN = 5
 
 

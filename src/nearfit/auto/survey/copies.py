@@ -16,12 +16,16 @@ from nearfit.search.index import Index, Neighbors, without_rows
 from nearfit.search.metrics import Metric
 from nearfit.selection.folds import sample_rows
 
-_SAMPLE_ROWS, _NEIGHBOURS = 1500, 12
+_SAMPLE_ROWS = 1500
+_NEIGHBOURS = 12
 # A near-copy is nearer than this share of the way to the next row, and than this share of a typical column's spread.
-_GAP, _LARGEST_NOISE = 0.3, 0.06
+_GAP = 0.3
+_LARGEST_NOISE = 0.06
 _TIMES_CHANCE = 3
-_FEWEST_SETS, _LEAST_SHARE = 3, 0.01
-_BAND, _STRAYS = 0.7, 0.1
+_FEWEST_SETS = 3
+_LEAST_SHARE = 0.01
+_BAND = 0.7
+_STRAYS = 0.1
 # Copies' targets differ by at most this share of what those of the next rows do.
 _MOST_DISAGREEMENT = 0.25
 _CELLS_AT_ONCE = 1 << 22

@@ -26,7 +26,8 @@ _STANDING_KINDS = frozenset([
     "postcode", "province", "region", "state", "status", "town", "type", "zip", "zipcode", "zone",
 ])  # fmt: skip
 _OPAQUE_CODE = re.compile(r"(?i)(?=.*\d)[0-9a-f-]{12,}")
-_FEWEST_ENTITIES, _FEWEST_ROWS_EACH = 10, 1.2
+_FEWEST_ENTITIES = 10
+_FEWEST_ROWS_EACH = 1.2
 # With this many groups, whole numbers do not match them one to one by chance.
 _MANY_GROUPS = 30
 

@@ -9,12 +9,14 @@ from nearfit.runtime.arrays import Array, Bools
 from nearfit.selection.folds import sample_rows
 from nearfit.tables.table import Cells, Table, Text
 
-_SAMPLE_ROWS, _FEWEST_ROWS = 10_000, 30
+_SAMPLE_ROWS = 10_000
+_FEWEST_ROWS = 30
 _MOST_COLUMNS = 300
 # A column that alone leaves less than this share of the loss of guessing is suspect.
 _TOO_GOOD = 0.02
 # So is one whose empty or filled rows overlap this much with the rows of one target.
-_NEARLY_THE_SAME_ROWS, _FEWEST_MARKED = 0.85, 8
+_NEARLY_THE_SAME_ROWS = 0.85
+_FEWEST_MARKED = 8
 _ADVICE = "If it is not known until the target is, drop it."
 
 

@@ -12,7 +12,8 @@ from nearfit.tables.names import ID_NAME
 from nearfit.tables.table import Cells
 
 # A few late entries, or the jumps from one long series to the next, do not undo an order.
-_MOSTLY_ONE_WAY, _ONE_WAY_WITHIN_ENTITIES = 0.9, 0.98
+_MOSTLY_ONE_WAY = 0.9
+_ONE_WAY_WITHIN_ENTITIES = 0.98
 # Fewer steps than this can go mostly one way by chance, so all must.
 _MANY_STEPS = 20
 _FEWEST_TO_RUN = 20
@@ -22,7 +23,8 @@ _COUNTS_ROWS = re.compile(
     r"(?i)column_1|(.*[\W_])?(row|line|record|obs|case|sample|serial|seq\w*|num(ber)?|nr|instant|n)"
 )
 # A correlation is real at this many standard errors or, on very few rows, at this size.
-_CLEARLY, _PLAIN_TO_SEE = 4, 0.7
+_CLEARLY = 4
+_PLAIN_TO_SEE = 0.7
 
 
 def _one_way_share(steps: Floats) -> tuple[float, int]:

@@ -21,10 +21,12 @@ from nearfit.tables.names import require_name
 from nearfit.tables.table import Table, Text
 
 AUTO = "auto"
-_FEWEST_MOMENTS, _FEWEST_EARLIER_ROWS = 3, 5
+_FEWEST_MOMENTS = 3
+_FEWEST_EARLIER_ROWS = 5
 _MOST_ENTITY_COLUMNS = 20
 # Whether its latest rows are harder is asked of this many unordered dates, if they have this many values.
-_MOST_OTHER_DATES, _FEWEST_OTHER_MOMENTS = 2, 10
+_MOST_OTHER_DATES = 2
+_FEWEST_OTHER_MOMENTS = 10
 
 
 @dataclass

@@ -11,7 +11,8 @@ from nearfit.storage.values import Record
 Fields = dict[str, Any]
 
 # The names of the votes that are not on a column.
-_TABLE, _WHOLE = " table", " whole"
+_TABLE = " table"
+_WHOLE = " whole"
 _MOST_INDICATORS = {"distance": 12, "plain": 100, "straight": 100, "curved": 100}
 
 
