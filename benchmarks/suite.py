@@ -155,29 +155,32 @@ def seconds_and_result(work, *arguments):
     return time.perf_counter() - started, result
 
 
-def one_row_seconds(model, cells):
-    return np.median([seconds_and_result(model.predict, cells)[0] for _ in range(60)])
+def one_row_ms(model, cells):
+    return 1000 * np.median([seconds_and_result(model.predict, cells)[0] for _ in range(60)])
 
 
 def auto():
-    """One fit of each, on the first split. Each predicts one row in the form that it takes fastest."""
+    """One fit of each, on the first split. Then one row, as a pandas frame and in the form that each takes fastest."""
     import catboost
 
-    header("table", "training rows", "nearfit, s", "CatBoost, s", "ratio", "one row, ms", "CatBoost, ms", "ratio")
+    one_row = "one-row frame, ms", "CatBoost, ms", "ratio", "dict, ms", "CatBoost's list, ms", "ratio"
+    header("table", "training rows", "nearfit, s", "CatBoost, s", "ratio", *one_row)
     ratios = []
     for name in ("penguins", "concrete"):  # Loads the compiled kernels.
         unfitted(name).fit(*next(splits(name))[:2])
     for name in filter(tables().__contains__, TIMED):
-        train, y, X, _ = next(splits(name))
+        train, y, _, _ = next(splits(name))
         words = list(train.select_dtypes(exclude="number").columns)
         as_words = train.astype(dict.fromkeys(words, str)).fillna(dict.fromkeys(words, "missing"))
         kind = catboost.CatBoostRegressor if is_regression(name) else catboost.CatBoostClassifier
         peer = kind(cat_features=words, thread_count=thread_count(), verbose=False, allow_writing_files=False)
         theirs, _ = seconds_and_result(peer.fit, as_words, y)
         ours, model = seconds_and_result(unfitted(name).fit, train, y)
-        our_row = 1000 * one_row_seconds(model, X.iloc[:1].to_dict("records"))
-        their_row = 1000 * one_row_seconds(peer, as_words.iloc[0].tolist())
-        ratios.append((ours / theirs, our_row / their_row))
-        row(name, len(train), ours, theirs, ratios[-1][0], our_row, their_row, ratios[-1][1])
-    of_fit, of_row = gmean(ratios)
-    row("geometric mean", "", "", "", of_fit, "", "", of_row)
+        pairs = [
+            (ours, theirs),
+            (one_row_ms(model, train[:1]), one_row_ms(peer, as_words[:1])),
+            (one_row_ms(model, train[:1].to_dict("records")), one_row_ms(peer, as_words.iloc[0].tolist())),
+        ]
+        ratios.append([own / other for own, other in pairs])
+        row(name, len(train), *(cell for own, other in pairs for cell in (own, other, own / other)))
+    row("geometric mean", "", *(cell for mean in gmean(ratios) for cell in ("", "", mean)))

@@ -168,6 +168,8 @@ def test_one_row_gets_the_same_value_as_in_a_batch(priced):
     with warnings.catch_warnings(action="error"):
         for form in (rows, as_typed):
             assert_array_equal([model.predict(row)[0] for row in form], model.predict(X))
+        for frame in (X, X.drop(columns="wait").convert_dtypes().assign(wait=X["wait"])):
+            assert_array_equal([model.predict(frame[row : row + 1])[0] for row in range(9)], model.predict(X)[:9])
 
 
 @pytest.mark.parametrize("argument", ["y", "groups"])

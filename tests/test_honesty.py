@@ -60,6 +60,12 @@ def test_public_series_from_their_first_four_fifths(name, target, options, most_
     assert rmse(model, table[cut:], table[cut:][target]) <= most_rmse
 
 
+@pytest.mark.parametrize(("share", "n_held_out"), [(0.5, 2000), (0.1, 4000), (0.02, 10_000)])
+def test_more_rows_are_held_out_when_a_class_is_rare(share, n_held_out):
+    holdout = Holdout(10_000, seed=0, strata=(np.arange(10_000) < share * 10_000).astype(int))
+    assert sum(len(test) for _, test in holdout.scoring_folds()) == n_held_out
+
+
 def drifting(n_days=150, n_stores=4):
     rng = np.random.default_rng(0)
     day, store = np.divmod(np.arange(n_days * n_stores), n_stores)

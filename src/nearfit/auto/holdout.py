@@ -16,9 +16,12 @@ _USUAL_FOLDS = 5
 _FORWARD_FOLDS = 4
 _FORWARD_FOLDS_FOR_CHOOSING = 3
 _PERIODS_OF_HISTORY = 2
-# Folds are scored until they have held out this many rows and this many groups.
+# Folds are scored until they have held out this many rows, groups, and rows outside the commonest class.
 _ENOUGH_ROWS = 2000
 _ENOUGH_GROUPS = 100
+_ENOUGH_RARER_ROWS = 400
+# However rare a class is, the folds together train on no more rows than this for its sake.
+_MOST_TRAINED_FOR_RARER_ROWS = 100_000
 # On a large table a fold is smaller, down to a tenth, since a model that lacks a fifth of the rows looks clearly worse.
 _SMALLEST_SHARE = 0.1
 _FOLD_ROWS = 1000
@@ -125,9 +128,20 @@ class Holdout:
         n_groups = self._n_groups
         by_size = min(self.n_rows // _FOLD_ROWS, round(1 / _SMALLEST_SHARE))
         by_size = min(max(by_size, self.n_rows // _MOST_FOLD_ROWS), n_groups // _ENOUGH_GROUPS)
-        folds = self.dealt(self.n_folds or max(_USUAL_FOLDS, by_size))
         share_needed = max(_ENOUGH_ROWS / self.n_rows, _ENOUGH_GROUPS / n_groups)
-        return folds[: math.ceil(share_needed * len(folds))]
+        share_for_rarer = self._share_for_rarer_classes()
+        # Larger folds reach a rare class's rows with fewer fits.
+        n_folds = _USUAL_FOLDS if share_for_rarer > share_needed else max(_USUAL_FOLDS, by_size)
+        folds = self.dealt(self.n_folds or n_folds)
+        n_for_rarer = min(math.ceil(share_for_rarer * len(folds)), _MOST_TRAINED_FOR_RARER_ROWS // self.n_rows)
+        return folds[: max(math.ceil(share_needed * len(folds)), n_for_rarer)]
+
+    def _share_for_rarer_classes(self) -> float:
+        """The share of the rows that holds enough from outside the commonest class. Those carry the evidence."""
+        if self.strata is None or self.n_rows > _MOST_TRAINED_FOR_RARER_ROWS:
+            return 0.0
+        n_rarer = self.n_rows - int(np.bincount(self.strata).max())
+        return _ENOUGH_RARER_ROWS / max(1, n_rarer)
 
     def choosing_folds(self) -> list[Fold] | None:
         """The folds on which settings are chosen, or None for leave-one-out."""

@@ -14,7 +14,7 @@ from nearfit.runtime.arrays import Floats, Ints
 from nearfit.runtime.stored import Shape
 
 # In rows' worth of evidence: the pull towards the merits, and that of the classes' offsets towards 0.
-PULL = 15.0
+PULL = 30.0
 _OFFSET_PULL = 10.0
 _MERIT_POWER = 3
 # Log losses below this count as alike.

@@ -27,6 +27,7 @@ from nearfit.reading.rows import Rows
 from nearfit.reading.source import STANDARD_STREAM
 from nearfit.report import summary
 from nearfit.runtime.text import abridged, cell_text, text_table
+from nearfit.search.metrics import Metric
 from nearfit.storage.archive import save
 from nearfit.tables.columns import Column
 from nearfit.tables.labels import REGRESSION
@@ -86,7 +87,8 @@ def _check_options(given: FitOptions) -> None:
         raise ValueError("--test-target applies only with --test.")
     if given.test and given.test.lower().endswith(".npy") and not given.test_target:
         raise ValueError(f"{given.test} holds no labels. Name them with --test-target labels.npy.")
-    if given.window and given.metric != "dtw":
+    takes_a_window = given.metric is not None and "window" in Metric.parse(given.metric).definition.parameters
+    if given.window and not takes_a_window:
         raise ValueError("--window applies only with --metric dtw.")
     _unfitted(given, None).check_parameters()
 

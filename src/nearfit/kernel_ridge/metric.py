@@ -16,6 +16,8 @@ from nearfit.runtime.threads import stop_if_cancelled
 
 _STEPS = 44
 _BATCH_ROWS = 224
+# A batch of a small table is half of it, but no less than this.
+_FEWEST_BATCH_ROWS = 150
 _POOL_ROWS = 8000
 _FIRST_PENALTY = 0.1
 _LEAST_PENALTY = 3e-4
@@ -85,7 +87,9 @@ def _distances(family: Family, points: Floats) -> Floats:
 def _next_batch(X: Floats, weights: Floats, step: int, rng: np.random.Generator) -> Ints:
     """Random rows show the broad shape, and one row's neighbours the fine detail, so batches alternate."""
     pool = rng.choice(len(X), min(len(X), _POOL_ROWS), replace=False)
-    if step % 2 == 0 or len(X) < 2 * _BATCH_ROWS:
+    if len(X) < 2 * _BATCH_ROWS:
+        return pool[: max(len(X) // 2, _FEWEST_BATCH_ROWS)]
+    if step % 2 == 0:
         return pool[:_BATCH_ROWS]
     gaps = X[pool]
     gaps -= gaps[0].copy()

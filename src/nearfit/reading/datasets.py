@@ -17,7 +17,7 @@ from nearfit.reading.tables import FileTable, load_table, table_chunks
 from nearfit.reading.target import read_target
 from nearfit.runtime.arrays import Array, Sparse, spans
 from nearfit.runtime.text import abridged
-from nearfit.search.metrics import Metric
+from nearfit.search.metrics import Metric, RowKind
 from nearfit.tables.labels import REGRESSION
 from nearfit.tables.notes import Note, ReadError
 from nearfit.tables.origin import Origin
@@ -114,13 +114,17 @@ def _weights(found: FileTable, rows: Rows, name: str) -> Array:
     return weights
 
 
+def _compares_series(metric: str | None) -> bool:
+    return metric is not None and Metric.parse(metric).row_kind is RowKind.SERIES
+
+
 def _implied_target(path: str, options: ReadOptions, metric: str | None) -> str:
     """The label of a series comes first in a file with no header, as in the UCR archive. Others must be named."""
     # Standard input can be read only once.
-    if metric == "dtw" and path == STANDARD_STREAM:
+    if _compares_series(metric) and path == STANDARD_STREAM:
         return "column_1"
     found = load_table(path, options)
-    if metric == "dtw" and not found.has_header:
+    if _compares_series(metric) and not found.has_header:
         return "column_1"
     names = abridged(list(found.table.columns), _MOST_COLUMNS_LISTED)
     raise ReadError.naming(f"The columns are: {names}.", "Name the one to predict with {}.", "target")
@@ -221,7 +225,7 @@ def _query_table(path: str, options: ReadOptions, query: Query) -> Iterator[Rows
         raise ReadError.naming("The model does not know its target's name.", "Name that column with {}.", "target")
     as_written = [*query.keep, target] if target else query.keep
     if columns:
-        chunks = table_chunks(path, options, columns, as_written, series=metric == "dtw")
+        chunks = table_chunks(path, options, columns, as_written, series=_compares_series(metric))
     else:
         # Objects that were given in Python have no column names.
         chunks = iter([load_table(path, options, as_written)])

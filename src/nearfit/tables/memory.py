@@ -160,6 +160,15 @@ def learn_table(X: UserData) -> tuple[Table, list[Column]]:
     return Typist(_NO_OPTIONS).learn(RawTable(raw, np.arange(given.n_rows)))
 
 
+def _lone_row(X: UserData) -> dict[str, object] | None:
+    """The cells by name, if X may be one row: a dict, a list of one dict, or a pandas frame of one row."""
+    if isinstance(X, list) and len(X) == 1:
+        X = X[0]
+    elif hasattr(X, "iloc") and X.ndim == 2 and len(X) == 1 and X.columns.is_unique:
+        return dict(zip(X.columns.tolist(), X.to_numpy(object)[0].tolist(), strict=True))
+    return X if isinstance(X, dict) else None
+
+
 def read_known(X: UserData, columns: list[Column], by_name: bool, *, owner: str = "the model") -> Table:
     """Type a table as training did. A word among numbers or dates is an error, unless it is known to mean a gap.
 
@@ -178,8 +187,8 @@ def read_known(X: UserData, columns: list[Column], by_name: bool, *, owner: str 
         With the names and order of `columns`.
     """
     if by_name:
-        row = X[0] if isinstance(X, list) and len(X) == 1 else X
-        table = read_one_row(row, columns) if isinstance(row, dict) and columns else None
+        row = _lone_row(X)
+        table = read_one_row(row, columns) if row and columns else None
         if table is not None:
             return table
     given = _split(X)

@@ -33,6 +33,8 @@ def _number(cell: object, column: Column) -> Cells | None:
 def _text(cell: object) -> Text | None:
     if isinstance(cell, str):
         text = str(cell).strip(SPACES)
+    elif isinstance(cell, float) and cell % 1 > 0:  # Its spelling depends on the precision of its column.
+        return None
     elif cell is None or isinstance(cell, _PLAIN_NUMBERS):
         text = spelling_of(cell) or ""
     else:

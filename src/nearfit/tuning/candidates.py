@@ -52,7 +52,8 @@ def candidate_weightings(weights: UserData, bandwidth: float | None) -> list[Wei
 def candidate_metrics(metric: UserData, p: float, params: dict[str, Any] | None, device: UserData) -> list[Metric]:
     """One metric, or one for each listed DTW window."""
     params = params or {}
-    windows = as_list(params.get("window", [])) if metric == "dtw" else []
+    # A user's own function may have a "window" too, which is passed on as it is.
+    windows = as_list(params.get("window", [])) if isinstance(metric, str) else []
     if not windows:
         return [Metric.parse(metric, p, params, device)]
     return [Metric.parse(metric, p, params | {"window": window}, device) for window in windows]

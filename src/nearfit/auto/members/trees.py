@@ -24,6 +24,8 @@ _FEWEST_BOOSTED_ROWS = 20
 _MOST_BOOSTED_CLASSES = 30
 _CLASSES_AT_FULL_LENGTH = 3
 _FEWEST_ROUNDS = 40
+_MOST_ROUNDS = 400
+_ROUNDS_PER_ROOT_OF_ROWS = 2.6
 _RATE = 0.15
 _MOST_RATE = 0.25
 # The blend chooses among the sums of these shares of the rounds, in place of stopping early.
@@ -91,7 +93,7 @@ class BoostedTrees(Trees):
         if not is_learnable or target.n_classes > _MOST_BOOSTED_CLASSES:
             return []
         root = n_rows**0.5
-        full_length = int(np.clip(2.6 * root, 72, 400))
+        full_length = int(np.clip(_ROUNDS_PER_ROOT_OF_ROWS * root, _FEWEST_ROUNDS, _MOST_ROUNDS))
         n_rounds = max(
             _FEWEST_ROUNDS, full_length * _CLASSES_AT_FULL_LENGTH // max(target.n_classes, _CLASSES_AT_FULL_LENGTH)
         )
