@@ -21,7 +21,7 @@ ALONE = False
 
 def machine():
     info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text())[1] if info.exists() else platform.processor()
+    model = re.search(r"model name\s*: (.*)", info.read_text("utf-8"))[1] if info.exists() else platform.processor()
     return f"{model}, {thread_count()} threads, screens: {', '.join(available_screens())}"
 
 
@@ -95,10 +95,10 @@ def vectors(kind, n_rows, width, dtype="float32", seed=0):
     return ((X - X.min()) * (255 / np.ptp(X)) if dtype == "uint8" else X).astype(dtype, copy=False)
 
 
-def fashion():
+def fashion(n_queries=3000):
     def images(part):
         return np.frombuffer(
             gzip.decompress((FASHION / f"{part}-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16
         )
 
-    return images("train").reshape(-1, 784), images("t10k").reshape(-1, 784)[:3000]
+    return images("train").reshape(-1, 784), images("t10k").reshape(-1, 784)[:n_queries]

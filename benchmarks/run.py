@@ -15,6 +15,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 
 SUITES = {
     "search": ["wide", "hard", "grid", "metrics", "scaling"],
+    "skipping": ["skipping"],
     "models": ["tuning", "linear", "kernels"],
     "objects": ["objects"],
     "accuracy": ["probabilities", "features"],

@@ -30,7 +30,7 @@ TIMED += ["lending_club", "elevators", "california_housing", "sleep", "adult", "
 
 @cache
 def index():
-    return json.loads((SUITE / "index.json").read_text())
+    return json.loads((SUITE / "index.json").read_text("utf-8"))
 
 
 def tables():

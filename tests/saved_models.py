@@ -136,7 +136,7 @@ if __name__ == "__main__":
     home = Path(__file__).resolve().parent / "formats" / str(FORMAT)
     home.mkdir(exist_ok=True)
     answers = home / "expected.json"
-    expected = json.loads(answers.read_text()) if answers.exists() else {}
+    expected = json.loads(answers.read_text("utf-8")) if answers.exists() else {}
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name, (model, rows, y) in cases(Path(scratch)).items():
             if name in expected:

@@ -15,6 +15,10 @@ from nearfit.cli.app import app
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("NEARFIT_DATA", ROOT.parent / "shared" / "data"))
 
+# macOS has fork, but its system libraries may crash in the child.
+needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or links")
+
 
 def public_data(name):
     """The path of a public data set, which the project may not redistribute.
@@ -54,6 +58,7 @@ def run(*arguments, stdin=None, fails=False):
 def python(code, *arguments, timeout=600, **environment):
     """A fresh interpreter's standard output."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, env=os.environ | environment)
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"} | environment
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=timeout, env=environment)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from nearfit import AutoClassifier, AutoRegressor, TableEncoder, UnfamiliarValuesWarning
 
 from saved_models import pictures
-from support import people, python
+from support import needs_fork, people, python
 
 
 def mse(model, X, y):
@@ -198,6 +198,7 @@ def test_a_patients_id_among_the_columns_does_no_harm_under_groups(spell):
     assert with_id < 1.1 * mse(AutoRegressor().fit(X.drop(columns="patient"), y, X["patient"]), *fresh)
 
 
+@needs_fork
 def test_a_forked_child_predicts(folder):
     printed = python(
         """

@@ -13,6 +13,8 @@ from nearfit import AutoClassifier, AutoRegressor
 from nearfit.trees import boosted, randomised
 from nearfit.trees.forest import Forest
 
+from support import needs_fork
+
 RNG = np.random.default_rng(0)
 X, QUERIES = RNG.normal(size=(400, 4)), RNG.normal(size=(300, 4))
 NOISE = RNG.normal(size=400)
@@ -109,7 +111,7 @@ def test_the_threads_do_not_change_the_model(n_jobs, blended):
     assert_allclose(AutoRegressor(n_jobs=n_jobs).fit(X, Y).predict(QUERIES), blended.predict(QUERIES), atol=1e-6)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_predicts_and_fits(blended):
     expected = blended.predict(QUERIES)

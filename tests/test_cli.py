@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 import nearfit
 from nearfit.reading import chunks, source
 
-from support import people, public_data, python, run
+from support import needs_posix, people, public_data, python, run
 
 TABLE = pl.DataFrame(people())
 
@@ -87,7 +87,7 @@ def test_a_workbook_holds_text_as_text(fitted):
 def test_an_output_never_takes_the_name_of_another_kind_of_file(fitted, folder, command, name):
     (folder / name).write_text("precious")
     assert "writ" in run(*command.split(), name, fails=True).stderr
-    assert (folder / name).read_text() == "precious"
+    assert (folder / name).read_text("utf-8") == "precious"
 
 
 @pytest.mark.parametrize("words", [("Y", "N"), ("TRUE", "FALSE"), ("1", "0")])
@@ -225,8 +225,8 @@ def test_strings_series_and_graphs(folder):
         {"id": [f"r{i}" for i in range(20)], "word": ["ab"[c] * 5 + str(i) for i, c in enumerate(y)], "y": y}
     ).write_csv("s.csv")
     series = [[c, *np.roll([0.0] * 6 + [1.0 + c], i % 4 + 2), 0 if i % 3 else "NaN"] for i, c in enumerate(y)]
-    (folder / "u.tsv").write_text("\n".join("\t".join(map(str, row)) for row in series))
-    assert "20 rows" in run("fit", "-", "--metric", "dtw", stdin=(folder / "u.tsv").read_text()).stdout
+    (folder / "u.tsv").write_text("\n".join("\t".join(map(str, row)) for row in series), "utf-8")
+    assert "20 rows" in run("fit", "-", "--metric", "dtw", stdin=(folder / "u.tsv").read_text("utf-8")).stdout
     graphs = [{"y": int(c), "nodes": ["C"] * 3, "edges": [[0, 1, "x"], [1, 2]][: 1 + c]} for c in y]
     (folder / "g.jsonl").write_text("\n".join(map(json.dumps, graphs)))
     for path, *options in [
@@ -295,6 +295,7 @@ def test_help_imports_nothing_heavy():
     assert python("import sys, nearfit.cli.app; print('numpy' in sys.modules)") == "False\n"
 
 
+@needs_posix
 def test_an_interrupt_ends_the_run_quietly(folder):
     rng = np.random.default_rng(0)
     np.savez("t.npz", X=rng.random((200_000, 25)), y=rng.random(200_000))
@@ -350,7 +351,7 @@ def test_a_public_file_with_shifted_cells_is_refused():
 
 
 def test_the_header_can_be_stated_and_every_row_kept(fitted, folder):
-    (folder / "new.csv").write_text("A title\n" + TABLE.write_csv() + "Total,800,9000,,,,\n")
+    (folder / "new.csv").write_text("A title\n" + TABLE.write_csv() + "Total,800,9000,,,,\n", "utf-8")
     result = run("predict", "m", "new.csv")
     assert (frame(result).height, "--keep-rows" in result.stderr, "--header" in result.stderr) == (80, True, True)
     assert frame(run("predict", "m", "new.csv", "--header", 2, "--keep-rows")).height == 81
@@ -364,10 +365,10 @@ def test_an_error_names_a_flag(folder):
 @pytest.mark.parametrize("last_index", [3, 5000])
 def test_libsvm_files(folder, last_index):
     rows = [f"{row % 2} {1 + row % 2}:{1 + row / 50} {last_index}:0.01" for row in range(40)]
-    (folder / "train.svm").write_text("\n".join(rows))
+    (folder / "train.svm").write_text("\n".join(rows), "utf-8")
     run("fit", "train.svm", "--model", "linear", "--out", "m")
     for new in ("0 1:1.5\n1 2:1.5\n", "0 1:1.5 6000:1\n1 2:1.5\n"):
-        (folder / "new.svm").write_text(new)
+        (folder / "new.svm").write_text(new, "utf-8")
         assert frame(run("predict", "m", "new.svm"))["prediction"].to_list() == [0, 1]
         assert json.loads(run("evaluate", "m", "new.svm", "--json").stdout)["estimate"] == 0
 
@@ -423,6 +424,7 @@ def test_a_full_disk_gets_one_line_and_leaves_nothing(folder, monkeypatch, out):
     assert sorted(path.name for path in folder.iterdir()) == ["m", "t.csv"]
 
 
+@needs_posix
 def test_termination_while_writing_leaves_nothing(folder):
     code = """if True:
         import signal
@@ -433,4 +435,4 @@ def test_termination_while_writing_leaves_nothing(folder):
     """
     (folder / "old").write_text("precious")
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGTERM
-    assert {path.name: path.read_text() for path in folder.iterdir()} == {"old": "precious"}
+    assert {path.name: path.read_text("utf-8") for path in folder.iterdir()} == {"old": "precious"}

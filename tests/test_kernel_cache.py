@@ -62,7 +62,7 @@ def run_with(tmp_path, monkeypatch):
 
     def run(old="", new=""):
         for name, source in SOURCES.items():
-            (tmp_path / f"{name}.py").write_text(source.replace(old, new))
+            (tmp_path / f"{name}.py").write_text(source.replace(old, new), "utf-8")
         try:
             total = import_module("toy_kernel").total
             return total(import_module("toy_constants").Pair(left=np.int64(0), right=np.int64(1))), bool(

@@ -26,7 +26,7 @@ NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley", *(f"Wampler
 
 @pytest.mark.parametrize("name", NIST)
 def test_nist_certified_values(name):
-    facts = json.loads(public_data("nist/certified.json").read_text())[name]
+    facts = json.loads(public_data("nist/certified.json").read_text("utf-8"))[name]
     table = np.loadtxt(public_data(f"nist/{facts['file']}"), delimiter=",", skiprows=1)
     X = table[:, 1:] if table.shape[1] > 2 else table[:, 1:] ** np.arange(1, facts["degree"] + 1)
     model, first = LinearRegression(fit_intercept=facts["intercept"]).fit(X, table[:, 0]), int(not facts["intercept"])

@@ -25,7 +25,7 @@ from nearfit.encoding.pixels import open_image
 from nearfit.encoding.recipes import ImageRecipe
 from nearfit.runtime.image_files import find_images
 
-from support import ROOT, python, run
+from support import ROOT, needs_fork, needs_posix, python, run
 
 TEXTS = [
     f"{opening} {topic} {row}"
@@ -81,7 +81,7 @@ def test_a_real_folder(photos):
     shutil.copytree("photos/upright", "test/upright")
     assert json.loads(run("evaluate", "m", "test", "--json").stdout)["estimate"] == 0
     run("explain", "m", "photos/upright/0.png", "--report", "why.html")
-    assert Path("why.html").read_text().count("data:image/jpeg") > 1
+    assert Path("why.html").read_text("utf-8").count("data:image/jpeg") > 1
 
 
 def test_a_table_of_paths_relative_to_itself(photos):
@@ -141,6 +141,7 @@ def test_copies_of_a_photo_are_held_out_together(folder):
     assert json.loads(run("fit", "photos", "--model", "knn", "--json").stdout)["estimate"] > 0.25
 
 
+@needs_posix
 def test_links_are_followed_and_phone_photos_named(photos, folder):
     before = len(find_images(Path("photos")))
     shutil.move("photos/flat", "elsewhere")
@@ -230,6 +231,7 @@ def test_an_unusable_cache_only_costs_time(folder, empty_feature_cache):
     assert_array_equal(ImageEncoder().fit_transform(["a.png"]), expected)
 
 
+@needs_fork
 def test_a_forked_child_reads_and_writes_the_cache_without_polars(folder):
     for name in "abc":
         stripes(True, ord(name)).save(f"{name}.png")

@@ -17,7 +17,7 @@ from nearfit.encoding.checkpoint import RECOMMENDED
 from nearfit.encoding.recipes import ImageRecipe, TextRecipe
 from nearfit.encoding.text_network import load_text_network
 
-from support import public_data, python, run
+from support import needs_fork, public_data, python, run
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -66,7 +66,7 @@ def one_at_a_time(embed, **options):
 
 
 def edit(path, **changes):
-    settings = json.loads(Path(path).read_text()) if Path(path).exists() else {}
+    settings = json.loads(Path(path).read_text("utf-8")) if Path(path).exists() else {}
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_text(json.dumps(settings | changes))
 
@@ -140,7 +140,7 @@ def test_the_early_layout_matches_sentence_transformers(subfolder, peer):
     saved("BertModel", TINY_TEXT, tokenizer(model_max_length=10), name=f"net/{subfolder}")
     declare("Transformer", "Pooling", "Dense", "Normalize")
     listed = Path("net/modules.json")
-    listed.write_text(listed.read_text().replace('"path": ""', f'"path": "{subfolder}"'))
+    listed.write_text(listed.read_text("utf-8").replace('"path": ""', f'"path": "{subfolder}"'), "utf-8")
     edit(f"net/{subfolder}/sentence_roberta_config.json", max_seq_length=20, do_lower_case=True)
     flags = {"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True, "pooling_mode_max_tokens": False}
     edit("net/1_Pooling/config.json", word_embedding_dimension=16, **flags)
@@ -383,6 +383,7 @@ def test_a_model_is_never_allowed_to_run_its_own_code(folder):
     assert not (folder / "ran").exists()
 
 
+@needs_fork
 def test_a_forked_child_can_run_the_network(folder):
     saved("BertModel", TINY_TEXT | {"hidden_size": 256}, tokenizer())
     code = """

@@ -41,10 +41,10 @@ def test_the_page_opens_offline_without_errors(report, folder):
         "--host-resolver-rules=MAP * ~NOTFOUND",
         *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
     ]
-    done = subprocess.run([*command, (folder / "r.html").as_uri()], capture_output=True, text=True, timeout=120)
+    done = subprocess.run([*command, (folder / "r.html").as_uri()], capture_output=True, encoding="utf-8", timeout=120)
     assert "The models compared" in done.stdout
     assert "CONSOLE" not in done.stderr
-    requests = [event.get("params", {}) for event in json.loads((folder / "net.json").read_text())["events"]]
+    requests = [event.get("params", {}) for event in json.loads((folder / "net.json").read_text("utf-8"))["events"]]
     assert not [request for request in requests if request.get("initiator") in ("null", "file://")]
 
 

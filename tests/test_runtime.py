@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from nearfit import NearestNeighbors
 from nearfit.search.dense.processor import available_screens
 
-from support import ROOT, python
+from support import ROOT, needs_fork, python
 
 X = np.random.default_rng(0).normal(size=(6000, 40))
 COUNT_COMPILATIONS = """
@@ -29,6 +29,7 @@ def search(_=None):
     return NearestNeighbors().fit(X).kneighbors(X[:900])[1]
 
 
+@needs_fork
 def test_threads_and_forked_children():
     expected = search()
     with ThreadPoolExecutor(4) as threads, multiprocessing.get_context("fork").Pool(1) as child:
@@ -75,13 +76,13 @@ def test_a_processor_with_no_vector_extensions():
 @pytest.mark.skipif("vnni" in available_screens(), reason="the contract tests run the real instructions")
 def test_avx512_on_a_software_model():
     path = ROOT / "tests" / "avx512_model.py"
-    assert python(path.read_text(), NEARFIT_CACHE=str(path)).split() == ["True"] * 3 + ["compress", "vpdpbusd"]
+    assert python(path.read_text("utf-8"), NEARFIT_CACHE=str(path)).split() == ["True"] * 3 + ["compress", "vpdpbusd"]
 
 
 @x86_only
 def test_amx_on_a_software_model():
     """Most machines lack AMX, so its four instructions are replaced by loops that follow Intel's definitions."""
-    code = (ROOT / "tests" / "amx_model.py").read_text()
+    code = (ROOT / "tests" / "amx_model.py").read_text("utf-8")
     assert python(code, NEARFIT_CACHE=str(ROOT / "tests" / "amx_model.py")) == "True\n"
 
 

@@ -44,6 +44,8 @@ def test_neighbours(scheduler):
     sharded, local = (nearfit.NearestNeighbors(9).fit(rows) for rows in (da.from_array(X, SHARDS), X))
     assert_array_equal(sharded.kneighbors(X[:50]), local.kneighbors(X[:50]))
     assert_array_equal(sharded.kneighbors(), local.kneighbors())
+    graphs = [model.radius_neighbors_graph(X[:50], np.arange(50) % 3, "distance") for model in (sharded, local)]
+    assert_array_equal(*(np.vstack([graph.indices, graph.data]) for graph in graphs))
 
 
 @pytest.mark.parametrize("cv", [3, "loo"])

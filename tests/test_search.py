@@ -22,12 +22,14 @@ from nearfit.search.dense import points, processor, tiles
 from nearfit.search.dense.index import DenseIndex
 from nearfit.search.dense.processor import available_screens
 from nearfit.search.dense.screen import Costs
+from nearfit.search.dense.skipping import probe
 from nearfit.search.distinct import DistinctIndex
 from nearfit.search.metrics import Metric
 from nearfit.search.registry import DEFINITIONS, METRICS
 from nearfit.search.sparse import SparseIndex
 
 import naive
+from hard_inputs import HARD, hard_rows
 
 KINDS = {
     "euclidean": (points.EUCLIDEAN, 2),
@@ -38,7 +40,10 @@ KINDS = {
     "hamming": (points.HAMMING, 2),
 }
 TORCH_ROUTES = {"torch": "cpu", "torch on a gpu": "cuda"}
+# Cells need an instruction set that stores codes.
+CELL_ROUTES = ["cells"] * (len(available_screens()) > 1)
 ROUTES = [
+    *((metric, route) for metric in ("euclidean", "cosine") for route in CELL_ROUTES),
     *((metric, screen) for metric in ("euclidean", "cosine") for screen in (*available_screens(), *TORCH_ROUTES)),
     *((metric, "screen") for metric in list(KINDS)[2:]),
     *((metric, "tree") for metric in list(KINDS)[:-1]),
@@ -62,31 +67,8 @@ def build(X, metric, route, monkeypatch):
         index = DenseIndex(X, *KINDS[metric])
         assert index.route(X[:1], 1) == route
         return index
+    monkeypatch.setattr(probe, "_ROWS_PER_CELL", 8)
     return DenseIndex(X, *KINDS[metric], method=route)
-
-
-def hard_rows(name, n=1500, width=21):
-    rng = np.random.default_rng(5)
-    X = rng.normal(size=(n, width))
-    outliers = np.where(rng.random((n, 1)) < 0.02, 10.0 ** rng.integers(3, 60, (n, 1)), 1)
-    return {
-        "plain": X,
-        "offset": X + 1e12,
-        "one wide column": X * np.r_[1e6, np.ones(width - 1)],
-        "outliers": X * outliers,
-        "tight clusters": 1e-4 * X + 1e5 * rng.normal(size=(3, width))[rng.integers(3, size=n)],
-        "duplicates": X[rng.integers(7, size=n) * (rng.random(n) < 0.9) + np.arange(n) * (np.arange(n) % 10 == 0) // 2],
-        "huge": X * 1e200,
-        "tiny": X * 1e-200,
-        "mixed magnitudes": X * 10.0 ** rng.choice([-200, 0, 200], (n, 1)),
-        "ties": rng.integers(-1, 2, (n, width)) * (rng.random((n, 1)) < 0.95) * 1.0,
-        "sorted": np.sort(X, axis=0)[::-1].copy(),
-        "constant": np.full((n, width), 0.1),
-    }[name]
-
-
-HARD = ["plain", "offset", "one wide column", "outliers", "tight clusters", "duplicates", "huge", "tiny"]
-HARD += ["mixed magnitudes", "ties", "sorted", "constant"]
 
 
 @pytest.mark.parametrize("width", [16, 31, 32, 33, 64, 100, 1000])
@@ -128,6 +110,32 @@ def test_every_route_equals_the_direct_scan(metric, route, name, monkeypatch):
             assert_array_equal(found.distances, expected.distances)
         if route != "sparse" or metric != "minkowski":
             assert_array_equal(found.rows, expected.rows)
+
+
+@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize(("metric", "route"), [*ROUTES, *((metric, "direct") for metric in KINDS)])
+def test_every_route_finds_the_rows_within_a_radius(metric, route, name, monkeypatch):
+    """Each radius is one row's own distance, so the edge is tested too."""
+    rows = hard_rows(name, 700, width=5 if route == "tree" else 21)
+    X, Q = rows[40:], rows[:45]
+    index = build(X, metric, route, monkeypatch)
+    everything = (index if route == "sparse" else DenseIndex(X, *KINDS[metric], method="direct")).query(Q, len(X))
+    radii = everything.distances[np.arange(45), np.arange(45) ** 2 % 600]
+    is_inside = everything.distances <= radii[:, None]
+    found = index.within(Q, radii)
+    assert_array_equal(np.diff(found.starts), is_inside.sum(axis=1))
+    assert_array_equal(found.rows, everything.rows[is_inside])
+    assert_array_equal(found.distances, everything.distances[is_inside])
+
+
+@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_tree_s_own_kernel_for_the_nearest_row(metric, name, monkeypatch):
+    monkeypatch.setattr("nearfit.search.dense.walk._FEWEST_FOR_OWN_KERNEL", 1)
+    for width in (2, 7):
+        rows = hard_rows(name, width=width)
+        found, expected = (DenseIndex(rows[300:], *KINDS[metric], method=m).query(rows, 1) for m in ("tree", "direct"))
+        assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize(("metric", "route"), ROUTES)
@@ -208,8 +216,22 @@ def test_the_route_follows_the_difficulty_and_not_the_width():
     noise = rng.normal(size=(200_000, 16))
     flat = noise[:, :2] @ rng.normal(size=(2, 16))
     assert DenseIndex(flat, points.EUCLIDEAN).route(flat, 10) == "tree"
-    assert DenseIndex(noise, points.EUCLIDEAN).route(noise, 10) in available_screens()
+    assert DenseIndex(noise, points.EUCLIDEAN).route(noise, 10) in (*available_screens(), "cells")
     assert DenseIndex(noise[:50], points.EUCLIDEAN).route(noise[:5], 10) == "direct"
+
+
+def test_the_torch_screen_ignores_the_user_s_autocast(monkeypatch):
+    X = hard_rows("plain", width=300) + 30 * hard_rows("ties", width=1)
+    index = build(X[9:], "euclidean", "torch", monkeypatch)
+    with pytest.importorskip("torch").autocast("cpu"), using_threads(1):
+        assert_array_equal(index.query(X[:9], 5).rows, naive.nearest(cdist(X[:9], X[9:]), 5)[1])
+
+
+def test_a_gpu_is_given_its_number_in_the_caller_s_thread(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 2)
+    assert [Metric.parse("euclidean", device=name).device.index for name in ("cuda", "cuda:0")] == [2, 0]
 
 
 def test_the_power_approximation_stays_within_its_margin():
@@ -326,11 +348,41 @@ def test_rows_that_share_no_column_are_infinitely_far(dtype):
 def test_within_finds_every_row_up_to_each_radius(seed, metric):
     rng = np.random.default_rng(seed)
     X, radii = rng.integers(6, size=(rng.integers(4, 400), 2)), rng.integers(8, size=4)
-    distances, rows = Metric.parse(metric).index(X).within(X[:4], radii, own=np.arange(4))
+    found = Metric.parse(metric).index(X).within(X[:4], radii, own=np.arange(4))
+    distances, rows = found.split(found.distances), found.split(found.rows)
     for query, line in enumerate(naive.distances(X[:4], X, metric)):
         expected = [row for row in np.argsort(line, kind="stable") if line[row] <= radii[query] and row != query]
         assert_array_equal(rows[query], expected)
         assert_array_equal(distances[query], line[expected])
+
+
+WORDS = ["".join(word) for word in np.random.default_rng(0).choice(["a", "b", "c", ""], (200, 6))]
+PLACES = np.random.default_rng(0).integers(-3, 4, (200, 2)) / 2
+
+
+@pytest.mark.parametrize(
+    ("metric", "X"),
+    [
+        *((metric, PLACES) for metric in ("sqeuclidean", "haversine", "seuclidean", "canberra")),
+        *((metric, WORDS) for metric in ("levenshtein", "damerau", "jaro_winkler")),
+        ("dtw", list(1000 * np.random.default_rng(0).normal(size=(200, 9)))),
+        ("wl", [{"nodes": [*word, "z"], "edges": [[0, len(word)]]} for word in WORDS]),
+        ("precomputed", cdist(PLACES, PLACES)),
+    ],
+)
+@pytest.mark.parametrize("place", [0, 30, 198])
+def test_every_kind_of_index_searches_within_a_radius(metric, X, place, monkeypatch):
+    monkeypatch.setattr("nearfit.search.answers._USUAL_PAIRS", 1000)  # so that some batches overflow
+    model = NearestNeighbors(199, metric=metric).fit(X)
+    distances, rows = model.kneighbors()
+    is_inside = distances <= distances[:, [place]]
+    found = model.radius_neighbors(radius=distances[:, place], sort_results=True)
+    assert_array_equal(np.concatenate(found[0]), distances[is_inside])
+    assert_array_equal(np.concatenate(found[1]), rows[is_inside])
+    by_row = model.radius_neighbors(radius=distances[:, place])
+    for query in range(0, 200, 9):
+        order = np.argsort(found[1][query])
+        assert_array_equal([own[query] for own in by_row], [own[query][order] for own in found])
 
 
 def test_no_two_metrics_share_a_name():

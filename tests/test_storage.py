@@ -16,7 +16,7 @@ from nearfit.estimators.base import stored_state
 from nearfit.storage.archive import FORMAT
 
 from saved_models import LABELS, PRETRAINED, X, cases, fit, outputs
-from support import ROOT, python
+from support import ROOT, needs_posix, python
 
 FIXTURES = sorted((ROOT / "tests" / "formats").glob("*/*.nearfit"))
 
@@ -64,7 +64,7 @@ def test_a_saved_model_is_whole_and_predicts_exactly_the_same(folder):
 def test_models_of_every_released_format_still_open_and_save_again(path, folder):
     if path.stem in PRETRAINED:
         pytest.importorskip("transformers")
-    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    expected = json.loads((path.parent / "expected.json").read_text("utf-8"))[path.stem]
     rows = cases(folder)[path.stem][1]
     model = nearfit.load(path)
     assert_allclose(outputs(model, rows), expected, rtol=1e-5, atol=1e-7)
@@ -226,6 +226,7 @@ def test_a_forged_file_is_refused_or_gives_finite_answers(originals, tmp_path, n
 @pytest.mark.parametrize(
     "fault", ["resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))", "os.fsync = lambda file: os._exit(0)"]
 )
+@needs_posix
 def test_a_full_disk_or_a_kill_leaves_the_earlier_file(fault, folder):
     (folder / "m").write_text("earlier")
     python(f"""
@@ -235,4 +236,4 @@ def test_a_full_disk_or_a_kill_leaves_the_earlier_file(fault, folder):
         with contextlib.suppress(OSError):
             nearfit.save(model, "m")
     """)
-    assert (folder / "m").read_text() == "earlier"
+    assert (folder / "m").read_text("utf-8") == "earlier"

@@ -206,7 +206,7 @@ def test_block_boundaries_change_nothing(name, folder, monkeypatch):
 )
 def test_a_broken_row_is_refused_by_line(line, message, late, folder):
     body = text().splitlines()[1:] * (200 if late else 1)
-    (folder / "t.csv").write_text("\n".join([",".join(DATA), *body, line, *body[:40]]))
+    (folder / "t.csv").write_text("\n".join([",".join(DATA), *body, line, *body[:40]]), "utf-8")
     with pytest.raises(ValueError, match=f"Line {len(body) + 2}\\b.*{message}"):
         read_table("t.csv")
 
@@ -225,7 +225,7 @@ def test_a_broken_row_is_refused_by_line(line, message, late, folder):
     ],
 )
 def test_what_is_ambiguous_is_never_guessed(content, message, option, first, folder):
-    (folder / "t.csv").write_text(content)
+    (folder / "t.csv").write_text(content, "utf-8")
     with pytest.raises(ValueError, match=f"Line 2, column 'a'.*{message}"):
         read_table("t.csv")
     assert read_table("t.csv", **option)["a"][0] == first
@@ -241,7 +241,7 @@ def test_marks_for_missing_and_what_is_kept_as_written(folder):
             strict=True,
         )
     ]
-    (folder / "t.csv").write_text("\n".join(["x,code,y", *rows, "5,007,"]))
+    (folder / "t.csv").write_text("\n".join(["x,code,y", *rows, "5,007,"]), "utf-8")
     table = load_table("t.csv", ReadOptions(), ["y"])
     assert (table.table.to_polars()["x"].null_count(), table.table.to_polars()["code"][0]) == (3, "007")
     assert "x (3: " in table.notes[-1].fact
@@ -250,7 +250,7 @@ def test_marks_for_missing_and_what_is_kept_as_written(folder):
 
 
 def test_zero_padded_classes_keep_their_zeros(folder):
-    (folder / "t.csv").write_text("x,y\n" + "1,01\n2,12\n" * 5)
+    (folder / "t.csv").write_text("x,y\n" + "1,01\n2,12\n" * 5, "utf-8")
     table = load_table("t.csv", ReadOptions(), ["y"])
     assert set(read_target(table, "y", None).values) == {"01", "12"}
 
@@ -268,8 +268,8 @@ def test_a_code_for_missing_in_the_target_must_be_settled(folder):
 
 
 def test_limits(folder):
-    (folder / "wide.csv").write_text(",".join(f"c{i}" for i in range(100_001)) + "\n" + "1," * 100_000 + "1\n")
-    (folder / "long.csv").write_text("a,b\n1," + "x" * (1 << 25))
+    (folder / "wide.csv").write_text(",".join(f"c{i}" for i in range(100_001)) + "\n" + "1," * 100_000 + "1\n", "utf-8")
+    (folder / "long.csv").write_text("a,b\n1," + "x" * (1 << 25), "utf-8")
     (folder / "bomb.csv.bz2").write_bytes(bz2.compress(b"a\n") + bz2.compress(b"x" * (1 << 23) + b"\n") * 400)
     for name, message in [("wide.csv", "limit is 100,000"), ("long.csv", "more than"), ("bomb.csv.bz2", "unpacks")]:
         with pytest.raises(ValueError, match=message):
@@ -323,7 +323,7 @@ def test_records_are_never_left_out(tmp_path, records, absent, last_name):
     rows = [[name, str(score)] for name, score in records] + [[last_name, str(sum(score for _, score in records))]]
     for row in absent:
         rows[row][1] = "absent"
-    (tmp_path / "t.csv").write_text("\n".join(map(",".join, [["name", "score"], *rows])))
+    (tmp_path / "t.csv").write_text("\n".join(map(",".join, [["name", "score"], *rows])), "utf-8")
     frame, said = read_and_warnings(tmp_path / "t.csv")
     assert (frame.columns, frame["name"].to_list(), said) == (["name", "score"], [name for name, _ in rows], [])
 
@@ -344,7 +344,7 @@ def test_records_are_never_left_out(tmp_path, records, absent, last_name):
     ],
 )
 def test_a_row_that_could_be_data_is_kept(content, folder):
-    (folder / "t.csv").write_text(content)
+    (folder / "t.csv").write_text(content, "utf-8")
     header, *rows = content.splitlines()
     frame, said = read_and_warnings("t.csv")
     assert (frame.columns, frame.height, said) == (header.split(","), len(rows), [])
@@ -383,12 +383,12 @@ def test_valid_utf8_is_utf8(cells, end, folder, monkeypatch):
     "content", ["mass\n12 kg\n13 kg", "total\n1 200\n3 400", "name\nAda Byron\nBo Li", "at\n2020-01-01 12:00"]
 )
 def test_spaces_inside_cells_do_not_separate_them(content, folder):
-    (folder / "t.txt").write_text(content)
+    (folder / "t.txt").write_text(content, "utf-8")
     assert read_table("t.txt").columns == [content.split()[0]]
 
 
 def test_a_short_row_of_aligned_text_is_refused(folder):
-    (folder / "t.dat").write_text("a  b  c\n" + "1  2  3\n" * 20 + "1     3\n4  5  6\n")
+    (folder / "t.dat").write_text("a  b  c\n" + "1  2  3\n" * 20 + "1     3\n4  5  6\n", "utf-8")
     with pytest.raises(ValueError, match="Line 22 has 2 cells"):
         read_table("t.dat")
 
@@ -398,7 +398,7 @@ def test_cells_shifted_among_categories_are_refused(folder):
         f"{n},{'yes' if n % 3 else 'no'},{'good' if n % 4 else 'poor'},{'red' if n % 5 else 'blue'}" for n in range(60)
     ]
     for shifted in ("7,,yes,good", "7,good,red,"):
-        (folder / "t.csv").write_text("\n".join(["n,ill,appetite,colour", *rows[:30], shifted, *rows[30:]]))
+        (folder / "t.csv").write_text("\n".join(["n,ill,appetite,colour", *rows[:30], shifted, *rows[30:]]), "utf-8")
         with pytest.raises(ValueError, match=r"Line 32 has cells that have shifted.*keep_rows=True"):
             read_table("t.csv")
         assert read_table("t.csv", keep_rows=True).height == 61

@@ -22,7 +22,7 @@ from nearfit.search.dense import points
 from nearfit.search.dense.distances import points_of
 from nearfit.search.dense.rows import DenseRows
 
-from support import python
+from support import needs_fork, needs_posix, python
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +76,7 @@ def test_no_thread_outlives_a_failed_call(error, caller_fails):
     assert finished
 
 
+@needs_posix
 def test_no_thread_outlives_repeated_ctrl_c():
     finished = []
 
@@ -92,6 +93,7 @@ def test_no_thread_outlives_repeated_ctrl_c():
 
 
 @pytest.mark.parametrize("nested_threads", [1, 2])
+@needs_posix
 def test_ctrl_c_stops_a_long_item_at_its_nested_calls(nested_threads):
     signal.siginterrupt(signal.SIGINT, False)  # as importing polars does
     steps = []
@@ -114,6 +116,7 @@ def test_ctrl_c_stops_a_long_item_at_its_nested_calls(nested_threads):
     assert thread_map(abs, [-1, -2, -3]) == [1, 2, 3]
 
 
+@needs_posix
 def test_a_caught_ctrl_c_during_a_search_of_converted_queries():
     code = """
         import os, signal, threading, time
@@ -192,12 +195,14 @@ def blas_threads():
     return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
 
+@needs_fork
 def test_a_child_has_helpers_of_its_own():
     on_caller_and_helper(int, int)
     assert succeeds_in_a_child(lambda: on_caller_and_helper(int, int))
 
 
 @pytest.mark.parametrize("lock", [global_compiler_lock, ffi.lib._lock], ids=["numba", "llvm"])
+@needs_fork
 def test_a_fork_while_another_thread_compiles(lock):
     def take_lock():
         with lock:
@@ -208,6 +213,7 @@ def test_a_fork_while_another_thread_compiles(lock):
 
 
 @pytest.mark.skipif(not hasattr(cached_property(int), "lock"), reason="this Python's cached properties take no lock")
+@needs_fork
 def test_a_fork_while_another_thread_builds_an_index():
     with held_by_another_thread(DenseRows.space.lock, 100):
         assert succeeds_in_a_child(lambda: DenseRows(np.eye(3), points.EUCLIDEAN, 2.0, None).space)
@@ -229,6 +235,7 @@ def test_the_last_thread_to_leave_frees_blas(two_blas_threads):
         assert blas_threads() == {2}
 
 
+@needs_fork
 def test_a_child_keeps_only_its_own_hold_on_blas(two_blas_threads):
     def is_free():
         assert blas_threads() == {2}

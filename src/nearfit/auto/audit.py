@@ -16,8 +16,8 @@ from nearfit.auto.trials import kinds_of, score_folds
 from nearfit.encoding.columns import Encoding
 from nearfit.encoding.styles import plain_distances
 from nearfit.runtime.arrays import Array, Floats, Ints
-from nearfit.search.index import Neighbors, without_rows
 from nearfit.search.metrics import Metric
+from nearfit.search.neighbors import Neighbors, without_rows
 
 if TYPE_CHECKING:
     import polars as pl

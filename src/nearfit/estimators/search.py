@@ -12,6 +12,7 @@ from nearfit.estimators.base import fitting
 from nearfit.estimators.search_base import SEARCH_CONSTRAINTS, SearchEstimator
 from nearfit.runtime.arrays import Array, UserData
 from nearfit.runtime.threads import using_threads
+from nearfit.search.matches import Matches
 
 
 class NearestNeighbors(SearchEstimator):
@@ -135,7 +136,7 @@ class NearestNeighbors(SearchEstimator):
         self._store(self._rows(X, metric, reset=True), metric)
         return self
 
-    def _within(self, X: UserData, radius: ArrayLike | None, *, by_distance: bool) -> tuple[Array, Array]:
+    def _within(self, X: UserData, radius: ArrayLike | None, *, by_distance: bool) -> Matches:
         self._require_fitted()
         if radius is None:
             radius = self.radius
@@ -182,8 +183,9 @@ class NearestNeighbors(SearchEstimator):
         >>> len(rows[1])
         0
         """
-        distances, rows = self._within(X, radius, by_distance=sort_results)
-        return (distances, rows) if return_distance else rows
+        matches = self._within(X, radius, by_distance=sort_results)
+        rows = matches.split(matches.rows)
+        return (matches.split(matches.distances), rows) if return_distance else rows
 
     def radius_neighbors_graph(
         self,
@@ -219,6 +221,5 @@ class NearestNeighbors(SearchEstimator):
                [1., 0., 0.],
                [0., 0., 0.]])
         """
-        distances, rows = self._within(X, radius, by_distance=sort_results)
-        starts = np.cumsum([0, *map(len, rows)])
-        return self._graph(np.concatenate(distances), np.concatenate(rows), starts, mode)
+        starts, distances, rows = self._within(X, radius, by_distance=sort_results)
+        return self._graph(distances, rows, starts, mode)

@@ -14,8 +14,9 @@ from nearfit.estimators.rows import RowSample, copy_values, is_numeric_table, ob
 from nearfit.runtime.arrays import Floats, Ints, Matrix, UserData
 from nearfit.runtime.shards import Shards
 from nearfit.runtime.threads import using_threads
-from nearfit.search.index import Index, Neighbors, count_rows
+from nearfit.search.index import Index, count_rows
 from nearfit.search.metrics import Metric
+from nearfit.search.neighbors import Neighbors
 
 SEARCH_CONSTRAINTS: dict[str, Any] = {
     "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],

@@ -43,6 +43,12 @@ def has_feature(name: str) -> bool:
     return f"+{name}" in features.split(",")
 
 
+def processor_name() -> str:
+    """LLVM's name for the processor that numba compiles for."""
+    _, name, _ = registry.cpu_target.target_context.codegen().magic_tuple()
+    return str(name)
+
+
 def call(builder: Builder, name: str, result: ir.Type, *arguments: Value) -> Value:
     """Call one of LLVM's own intrinsics, which returns the type `result`."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])

@@ -1,44 +1,75 @@
-"""The k best exact distances for each query in a batch. Every index offers its rows to this one structure.
+"""The exact distances that each query in a batch keeps. Every index offers its rows to this one structure.
 
-It is a buffer and not a binary heap: offers are appended, and sorted with vector compares when it fills.
+It is a buffer and not a binary heap: offers are appended, and sorted with vector compares when it fills. In a search
+within a radius, k is 0, and a full buffer is emptied into a list of pairs instead.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.runtime import progress
-from nearfit.runtime.arrays import Array, Floats, Ints, divide_up, round_up, spans, unshared
+from nearfit.runtime.arrays import Array, Floats, Ints, round_up, unshared
 from nearfit.runtime.jit import inlined, kernel, subroutine
 from nearfit.runtime.lanes import LANES, bit_count, branchless, load
-from nearfit.runtime.threads import serial_map, thread_count, thread_map
-from nearfit.search.index import Neighbors
+from nearfit.search.neighbors import Neighbors
+
+# A row that lies within a query's radius.
+PAIR = np.dtype([("query", np.int32), ("row", np.int32), ("distance", np.float64)])
 
 _LARGEST_INT32 = np.iinfo(np.int32).max
 # Runs of this length are sorted by counting, and then merged.
 _SHORT_RUN = 2 * LANES
-# Neighbours held at once by one thread, which bounds its scratch memory.
-_BATCH_ENTRIES = 1 << 17
+
+
+class Request(NamedTuple):
+    """What is to be found for all the queries, and where one thread writes it."""
+
+    found: Neighbors  # (n_queries, k)
+    cutoffs: Floats  # (n_queries,) the least distance beyond each radius; empty if the k nearest are wanted
+    pairs: Array  # (capacity,) of PAIR
+    n_pairs: Ints  # (1,) which goes on counting once `pairs` is full
 
 
 class Best(NamedTuple):
     """The rows offered so far. A *slot* is one query's place in its batch, and has one line of each array."""
 
     k: int
+    asked: Ints  # (n_slots,) the query that each slot serves
     distances: Floats  # (n_slots + 1, capacity); the last line is the sort's spare
     rows: Ints  # (n_slots + 1, capacity)
     counts: Ints  # (n_slots,) entries in use
-    worst: Floats  # (n_slots,) the k-th distance at the last `trim`, or infinity
+    worst: Floats  # (n_slots,) the k-th distance at the last `trim`, or infinity; or else the cutoff
+    pairs: Array  # as in `Request`
+    n_pairs: Ints
 
 
-def new_best(n_slots: int, k: int) -> Best:
-    """Empty slots."""
+NO_CUTOFFS = np.empty(0)
+_NO_PAIRS = np.empty(0, PAIR)
+_NEVER_COUNTED = np.zeros(1, np.int64)
+
+
+def nearest_request(found: Neighbors) -> Request:
+    """A request for as many neighbours as `found` has room for."""
+    return Request(found, NO_CUTOFFS, _NO_PAIRS, _NEVER_COUNTED)
+
+
+def new_best(asked: Ints, request: Request) -> Best:
+    """Empty slots for the queries numbered in `asked`."""
+    k = request.found.rows.shape[1]
+    n_slots = len(asked)
     n_lines = n_slots + 1
     capacity = round_up(2 * k + LANES, _SHORT_RUN)
     distances = unshared(n_lines * capacity, 0, np.float64).reshape(n_lines, capacity)
     rows = unshared(n_lines * capacity, 0, np.int32).reshape(n_lines, capacity)
-    return Best(k, distances, rows, unshared(n_slots, 0, np.int64), unshared(n_slots, np.inf, np.float64))
+    worst = unshared(n_slots, np.inf, np.float64)
+    if len(request.cutoffs):
+        worst[:] = request.cutoffs[asked]
+    return Best(k, asked, distances, rows, unshared(n_slots, 0, np.int64), worst, request.pairs, request.n_pairs)
+
+
+def scratch_best(k: int) -> Best:
+    """One slot that serves no query, for ranking or sorting."""
+    return new_best(np.zeros(1, np.int64), nearest_request(Neighbors.empty(0, k)))
 
 
 @inlined
@@ -85,9 +116,26 @@ def _merge_runs(distances: Floats, rows: Ints, source: int, target: int, count: 
             right += from_right
 
 
+@inlined
+def _move_to_pairs(best: Best, slot: int) -> None:
+    n_pairs = best.n_pairs[0]
+    for entry in range(best.counts[slot]):
+        if n_pairs < len(best.pairs):
+            pair = best.pairs[n_pairs]
+            pair["query"] = best.asked[slot]
+            pair["row"] = best.rows[slot, entry]
+            pair["distance"] = best.distances[slot, entry]
+        n_pairs += best.distances[slot, entry] < best.worst[slot]
+    best.n_pairs[0] = n_pairs
+    best.counts[slot] = 0
+
+
 @subroutine
 def trim(best: Best, slot: int) -> None:
-    """Sort a slot's entries by (distance, row) and keep the first k."""
+    """Make room in a slot: sort its entries by (distance, row) and keep the first k, or list them as pairs."""
+    if not best.k:
+        _move_to_pairs(best, slot)
+        return
     distances = best.distances
     rows = best.rows
     count = best.counts[slot]
@@ -123,8 +171,9 @@ def offer(best: Best, slot: int, distance: float, row: int) -> None:
 
 
 @inlined
-def write_answer(best: Best, slot: int, found: Neighbors, query: int) -> None:
-    """Write a trimmed slot out as one query's answer, and clear it for the next."""
+def write_answer(best: Best, slot: int, found: Neighbors) -> None:
+    """Write a trimmed slot out as its query's answer, and clear it for the next."""
+    query = best.asked[slot]
     for entry in range(best.k):
         found.distances[query, entry] = best.distances[slot, entry]
         found.rows[query, entry] = best.rows[slot, entry]
@@ -135,9 +184,9 @@ def write_answer(best: Best, slot: int, found: Neighbors, query: int) -> None:
 @kernel
 def finish(best: Best, found: Neighbors) -> None:
     """Write out every slot's answer."""
-    for slot in range(len(found.rows)):
+    for slot in range(len(best.asked)):
         trim(best, slot)
-        write_answer(best, slot, found, slot)
+        write_answer(best, slot, found)
 
 
 @kernel
@@ -156,31 +205,3 @@ def offer_pairs(best: Best, distances: Array, slots: Ints, rows: Ints) -> None:
                     offer(best, slot, float(distances[line, column]), rows[column])
         if best.counts[slot] != count_before or best.worst[slot] != worst_before:
             trim(best, slot)
-
-
-def _even_batches(n_queries: int, most: int, n_threads: int) -> list[slice]:
-    """Batches of about one size, as many for each thread."""
-    n_batches = round_up(max(1, divide_up(n_queries, most)), n_threads)
-    return spans(n_queries, divide_up(n_queries, n_batches))
-
-
-def in_batches(
-    n_queries: int, k: int, most: int, search: Callable[[slice, Neighbors], object], *, threaded: bool = True
-) -> Neighbors:
-    """Call `search(batch, all answers)` on batches of at most `most` queries, and return the answers."""
-    found = Neighbors.empty(n_queries, k)
-    if n_queries == 1:
-        search(slice(0, 1), found)
-        return found
-    most = max(1, min(most, _BATCH_ENTRIES // k))
-    with progress.task("Searching", n_queries) as advance:
-
-        def run(batch: slice) -> None:
-            search(batch, found)
-            advance(batch.stop - batch.start)
-
-        if threaded:
-            thread_map(run, _even_batches(n_queries, most, thread_count()))
-        else:
-            serial_map(run, _even_batches(n_queries, most, 1))
-    return found

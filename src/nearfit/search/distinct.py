@@ -8,8 +8,10 @@ import numpy as np
 
 from nearfit.runtime.arrays import Array, Ints, divide_up, read_only
 from nearfit.runtime.jit import kernel
-from nearfit.search.best import Best, finish, in_batches, new_best, offer
-from nearfit.search.index import Index, Neighbors, count_rows
+from nearfit.search.answers import Answers
+from nearfit.search.best import Best, Request, finish, new_best, offer
+from nearfit.search.index import Index, count_rows
+from nearfit.search.neighbors import Neighbors
 
 _SAMPLE_ROWS = 1024
 _SAMPLE_COLUMNS = 256
@@ -100,12 +102,12 @@ def _list_members(group_of: Ints, next_places: Ints, rows: Ints) -> None:
 @kernel
 def _offer_members(nearest_groups: Neighbors, members: _Members, best: Best) -> None:
     """Offer the first k rows of each group, until there are k and the ties with the last."""
-    for slot in range(len(nearest_groups.rows)):
+    for slot, query in enumerate(best.asked):
         n_offered = 0
         for place in range(nearest_groups.rows.shape[1]):
-            group = nearest_groups.rows[slot, place]
-            distance = nearest_groups.distances[slot, place]
-            if n_offered >= best.k and distance > nearest_groups.distances[slot, place - 1]:
+            group = nearest_groups.rows[query, place]
+            distance = nearest_groups.distances[query, place]
+            if n_offered >= best.k and distance > nearest_groups.distances[query, place - 1]:
                 break
             start = members.starts[group]
             for member in range(start, min(members.starts[group + 1], start + best.k)):
@@ -153,10 +155,27 @@ class DistinctIndex(Index):
             return self._whole.route(X, k)
         return f"distinct {self.groups.route(X, min(k, self.groups.n_rows))}"
 
-    def _search(self, X: Array, k: int) -> Neighbors:
+    def fill(self, X: Array, answers: Answers) -> None:
+        """Search among the groups, and list their rows."""
         self._n_past_queries += count_rows(X)
         if self._n_past_queries < _FEW_QUERIES:
-            return self._whole.query(X, k)
+            self._whole.fill(X, answers)
+        elif answers.k:
+            answers.found = self._nearest(X, answers.k)
+        else:
+            self.groups.fill(X, answers)
+            answers.pairs = [self._expand_pairs(pairs) for pairs in answers.pairs]
+
+    def _expand_pairs(self, pairs: Array) -> Array:
+        """From a pair for each group to a pair for each of its rows."""
+        starts = self._members.starts[pairs["row"]]
+        sizes = self._members.starts[pairs["row"] + 1] - starts
+        expanded = np.repeat(pairs, sizes)
+        places_in_expanded = sizes.cumsum() - sizes
+        expanded["row"] = self._members.rows[np.arange(len(expanded)) + np.repeat(starts - places_in_expanded, sizes)]
+        return expanded
+
+    def _nearest(self, X: Array, k: int) -> Neighbors:
         # Most queries need far fewer than k groups. Those that may need more ask again.
         surely_enough = min(k, self.groups.n_rows)
         likely_enough = 2 + 2 * k * self.groups.n_rows // self.n_rows
@@ -176,9 +195,11 @@ class DistinctIndex(Index):
         """The k nearest rows in these groups."""
         members = self._members
 
-        def answer(batch: slice, found: Neighbors) -> None:
-            best = new_best(batch.stop - batch.start, k)
-            _offer_members(nearest_groups.of(batch), members, best)
-            finish(best, found.of(batch))
+        def answer(asked: Ints, request: Request) -> None:
+            best = new_best(asked, request)
+            _offer_members(nearest_groups, members, best)
+            finish(best, request.found)
 
-        return in_batches(len(nearest_groups.rows), k, _QUERIES_PER_BATCH, answer)
+        answers = Answers(len(nearest_groups.rows), k)
+        answers.in_batches(_QUERIES_PER_BATCH, answer)
+        return answers.found

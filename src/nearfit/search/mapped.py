@@ -1,6 +1,7 @@
 """Metrics that are a plain one after a change of coordinates, and so run on its fast paths."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,17 +9,25 @@ from scipy import sparse
 
 from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, read_only
 from nearfit.runtime.jit import kernel
+from nearfit.search.answers import Answers
 from nearfit.search.dense.points import require_finite
-from nearfit.search.index import Index, Neighbors
+from nearfit.search.index import Index
 
 # From rows of shape (n_rows, width) to the same rows in other coordinates.
 Transform = Callable[[Matrix], Matrix]
-# From the distances between those to the metric's own. It must be increasing.
-Report = Callable[[Floats], Floats]
 
 # Relative to the largest eigenvalue: one below minus the first is negative, and one below width times the second is 0.
 _NEGATIVE_EIGENVALUE = 1e-8
 _ZERO_EIGENVALUE = 1e-14
+# Covers the rounding of a radius on its way to the other coordinates.
+_RADIUS_ROUNDING = 1e-12
+
+
+class Report(NamedTuple):
+    """An increasing function from distances in the other coordinates to the metric's own, and its inverse."""
+
+    forwards: Callable[[Floats], Floats]
+    backwards: Callable[[Floats], Floats]
 
 
 class MappedIndex(Index):
@@ -44,10 +53,18 @@ class MappedIndex(Index):
         """The route among the transformed rows."""
         return self._inner.route(self._transform(X), k)
 
-    def _search(self, X: Matrix, k: int) -> Neighbors:
+    def fill(self, X: Matrix, answers: Answers) -> None:
+        """Search among the transformed rows."""
         queries = self._inner.data if X is self.data else self._transform(X)
-        found = self._inner.query(queries, k)
-        return found if self._report is None else Neighbors(self._report(found.distances), found.rows)
+        if self._report is None:
+            self._inner.fill(queries, answers)
+            return
+        inner = Answers(answers.n_queries, answers.k, self._report.backwards(answers.cutoffs) * (1 + _RADIUS_ROUNDING))
+        self._inner.fill(queries, inner)
+        answers.found = inner.found._replace(distances=self._report.forwards(inner.found.distances))
+        for pairs in inner.pairs:
+            pairs["distance"] = self._report.forwards(pairs["distance"])
+            answers.pairs.append(pairs[pairs["distance"] < answers.cutoffs[pairs["query"]]])
 
 
 def _floats(X: Matrix) -> Floats:
@@ -157,7 +174,17 @@ def onto_sphere(X: Matrix) -> Floats:
     return np.column_stack([from_axis * np.cos(longitude), from_axis * np.sin(longitude), np.sin(latitude)])
 
 
-def arc_of_chord(chords: Array) -> Floats:
+def _arc_of_chord(chords: Array) -> Floats:
     """Distances along the unit sphere, from straight ones through it."""
     arcs: Floats = 2 * np.arcsin(np.minimum(chords / 2, 1))
     return arcs
+
+
+def _chord_of_arc(arcs: Floats) -> Floats:
+    # The floor keeps the least cutoff from being halved to 0.
+    chords: Floats = 2 * np.sin(np.clip(arcs, np.finfo(float).tiny, np.pi) / 2)
+    return chords
+
+
+SQUARES = Report(np.square, np.sqrt)
+ARCS = Report(_arc_of_chord, _chord_of_arc)

@@ -7,9 +7,10 @@ from scipy import sparse
 
 from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, read_only, spans
 from nearfit.runtime.threads import stop_if_cancelled
-from nearfit.search.best import finish, in_batches, new_best, offer_pairs
+from nearfit.search.answers import Answers
+from nearfit.search.best import Request, finish, new_best, offer_pairs
 from nearfit.search.dense.points import require_finite
-from nearfit.search.index import Index, Neighbors, Searchable, count_rows
+from nearfit.search.index import Index, Searchable
 
 # From some queries and some rows to their distances, of shape (n_queries, n_rows).
 BlockDistances = Callable[[Searchable, Searchable], Floats]
@@ -38,17 +39,19 @@ class PairwiseIndex(Index):
         self._distances = distances
         self._threaded = threaded
 
-    def _search(self, X: Searchable, k: int) -> Neighbors:
-        def answer(batch: slice, found: Neighbors) -> None:
-            slots = np.arange(batch.stop - batch.start)
-            best = new_best(len(slots), k)
-            for rows in spans(self.n_rows, _BLOCK_CELLS // len(slots)):
-                stop_if_cancelled()
-                block = _checked_distances(self._distances(X[batch], self.data[rows]), batch.start, rows.start)
-                offer_pairs(best, block, slots, np.arange(rows.start, rows.stop))
-            finish(best, found.of(batch))
+    def fill(self, X: Searchable, answers: Answers) -> None:
+        """Offer every row to every query."""
 
-        return in_batches(count_rows(X), k, _QUERIES_PER_BLOCK, answer, threaded=self._threaded)
+        def answer(asked: Ints, request: Request) -> None:
+            best = new_best(asked, request)
+            queries = X[asked]
+            for rows in spans(self.n_rows, _BLOCK_CELLS // len(asked)):
+                stop_if_cancelled()
+                block = _checked_distances(self._distances(queries, self.data[rows]), asked[0], rows.start)
+                offer_pairs(best, block, np.arange(len(asked)), np.arange(rows.start, rows.stop))
+            finish(best, request.found)
+
+        answers.in_batches(_QUERIES_PER_BLOCK, answer, threaded=self._threaded)
 
 
 def _require_dense(queries: Matrix, rows: Matrix) -> None:
@@ -123,11 +126,13 @@ class PrecomputedIndex(Index):
             block[entries.row, entries.col] = entries.data
         return _checked_distances(block, batch.start, 0)[:, self._columns]
 
-    def _search(self, X: Matrix, k: int) -> Neighbors:
-        def answer(batch: slice, found: Neighbors) -> None:
-            block = read_only(self._block(X, batch))
-            best = new_best(len(block), k)
-            offer_pairs(best, block, np.arange(len(block)), np.arange(self.n_rows))
-            finish(best, found.of(batch))
+    def fill(self, X: Matrix, answers: Answers) -> None:
+        """Offer every entry of X."""
 
-        return in_batches(X.shape[0], k, _BLOCK_CELLS // X.shape[1], answer)
+        def answer(asked: Ints, request: Request) -> None:
+            block = read_only(self._block(X, slice(asked[0], asked[-1] + 1)))
+            best = new_best(asked, request)
+            offer_pairs(best, block, np.arange(len(asked)), np.arange(self.n_rows))
+            finish(best, request.found)
+
+        answers.in_batches(_BLOCK_CELLS // X.shape[1], answer)

@@ -179,11 +179,11 @@ DEFINITIONS = (
     Definition("minkowski", _vectors(MINKOWSKI), aliases=("p",), parameters=("w",), takes_p=True),
     Definition("cosine", _vectors(COSINE), runs_on_gpu=True),
     Definition("hamming", _vectors(HAMMING)),
-    Definition("sqeuclidean", _mapped(EUCLIDEAN, mapped.unchanged, np.square), runs_on_gpu=True),
+    Definition("sqeuclidean", _mapped(EUCLIDEAN, mapped.unchanged, mapped.SQUARES), runs_on_gpu=True),
     Definition("correlation", _mapped(COSINE, mapped.centre_rows), runs_on_gpu=True),
     Definition(
         "haversine",
-        _mapped(EUCLIDEAN, mapped.onto_sphere, mapped.arc_of_chord),
+        _mapped(EUCLIDEAN, mapped.onto_sphere, mapped.ARCS),
         aliases=("great_circle",),
         runs_on_gpu=True,
     ),

@@ -5,21 +5,28 @@ from functools import partial
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array, Ints, Matrix, spans
+from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, spans
 from nearfit.runtime.shards import Delayed, Shards, remote
-from nearfit.search.index import Index, Neighbors, count_rows, merge
+from nearfit.search.answers import Answers
+from nearfit.search.index import Index, count_rows
 
 _QUERIES_PER_TASK = 8192
 _MERGED_AT_ONCE = 16
 
 
-def _query_shard(k: int, index: Index, row_numbers: Ints, queries: Matrix) -> Neighbors:
-    found = index.query(queries, min(k, index.n_rows))
-    return Neighbors(found.distances, row_numbers[found.rows])
+def _query_shard(k: int, cutoffs: Floats, index: Index, row_numbers: Ints, queries: Matrix) -> Answers:
+    answers = Answers(count_rows(queries), min(k, index.n_rows), cutoffs)
+    index.fill(queries, answers)
+    answers.found = answers.found._replace(rows=row_numbers[answers.found.rows])
+    for pairs in answers.pairs:
+        pairs["row"] = row_numbers[pairs["row"]]
+    return answers
 
 
-def _merge(k: int, *parts: Neighbors) -> Neighbors:
-    return merge(parts, k)
+def _merge(k: int, *parts: Answers) -> Answers:
+    merged = Answers(parts[0].n_queries, k)
+    merged.merge(parts)
+    return merged
 
 
 def _delayed_numbers(rows: Ints) -> Delayed:
@@ -52,19 +59,22 @@ class ShardedIndex(Index):
         self._row_numbers = dask.persist(*(_delayed_numbers(rows) for rows, _ in pieces))
         dask.compute(*(remote(bool, index) for index in self._indexes))  # Bad rows fail here, at fit.
 
-    def _delayed_answer(self, queries: Delayed, k: int) -> Delayed:
+    def _delayed_answer(self, queries: Delayed, k: int, cutoffs: Floats) -> Delayed:
         shards = zip(self._indexes, self._row_numbers, strict=True)
-        lists = [remote(partial(_query_shard, k), index, row_numbers, queries) for index, row_numbers in shards]
+        search = partial(_query_shard, k, cutoffs)
+        lists = [remote(search, index, row_numbers, queries) for index, row_numbers in shards]
         while len(lists) > 1:
             lists = [remote(partial(_merge, k), *lists[some]) for some in spans(len(lists), _MERGED_AT_ONCE)]
         return lists[0]
 
-    def _search(self, X: Matrix | Shards, k: int) -> Neighbors:
+    def fill(self, X: Matrix | Shards, answers: Answers) -> None:
+        """Ask every shard."""
         import dask
 
         batches = list(_delayed_batches(X))
-        answers = dask.compute(*(self._delayed_answer(queries, k) for _, queries in batches))
-        found = Neighbors.empty(count_rows(X), k)
-        for (query_numbers, _), answer in zip(batches, answers, strict=True):
-            found.put(query_numbers, answer)
-        return found
+        delayed = [
+            self._delayed_answer(queries, answers.k, answers.cutoffs if answers.k else answers.cutoffs[numbers])
+            for numbers, queries in batches
+        ]
+        for (numbers, _), part in zip(batches, dask.compute(*delayed), strict=True):
+            answers.put(numbers, part)

@@ -15,10 +15,11 @@ from nearfit.runtime.arrays import Floats, Ints, Matrix, Sparse, power_of_two_sc
 from nearfit.runtime.jit import inlined, kernel, subroutine
 from nearfit.runtime.lanes import LANES, filled, first_lanes, load, lowest_bit, store
 from nearfit.runtime.threads import stop_if_cancelled
-from nearfit.search.best import Best, finish, in_batches, new_best, offer, trim
+from nearfit.search.answers import Answers
+from nearfit.search.best import Best, Request, finish, new_best, offer, scratch_best, trim
 from nearfit.search.dense.distances import SMALLEST_SAFE_SUM, distance, invert_lengths
 from nearfit.search.dense.points import COSINE, EUCLIDEAN, HAMMING, MANHATTAN, Points
-from nearfit.search.index import Index, Neighbors
+from nearfit.search.index import Index
 
 # Rows whose overlaps fit in the processor's second-level cache together.
 _BLOCK_ROWS = 1 << 15
@@ -165,24 +166,22 @@ def _offer_block(
     rows: _SparseRows,
     block: _Block,
     queries: _SparseRows,
-    first_query: int,
     measure: _Measure,
     bounds: Best,
     best: Best,
 ) -> None:
-    """Offer a block's rows to the queries from `first_query` on."""
+    """Offer a block's rows to a batch of the queries."""
     start, stop, postings = block
     kind = measure.kind
     overlaps = np.zeros(stop - start + LANES)
     pair = np.zeros((2, measure.most_columns + 2 * LANES))
     margin = _ROUNDING_PER_TERM * (measure.most_columns + 16)
-    for slot in range(len(best.counts)):
-        query = first_query + slot
+    for slot, query in enumerate(best.asked):
         query_size = queries.sizes[query]
         first_cut = np.inf
         if measure.is_screened:
             _add_overlaps(postings, queries, query, kind, overlaps)
-            if start == 0:
+            if start == 0 and best.k:
                 first_cut = _kth_upper_bound(rows.sizes[:stop], query_size, overlaps, margin, bounds)
         n_untrimmed = 0
         for at in range(0, stop - start, LANES):
@@ -247,21 +246,22 @@ class SparseIndex(Index):
             blocks.append(_Block(start, start + columns.shape[0], _compressed(columns)))
         return blocks
 
-    def _search(self, X: Matrix, k: int) -> Neighbors:
+    def fill(self, X: Matrix, answers: Answers) -> None:
+        """Screen each block of rows for each batch of queries."""
         queries = self._rows if X is self.data else self._describe(_canonical(X))
         blocks = self._blocks
         most_columns = _longest_row(self._rows.cells) + _longest_row(queries.cells)
         is_screened = self._kind in (EUCLIDEAN, COSINE, MANHATTAN)
         measure = _Measure(self._kind, self._p, self.data.shape[1], self._scale, most_columns, is_screened)
 
-        def answer(batch: slice, found: Neighbors) -> None:
-            best = new_best(batch.stop - batch.start, k)
-            bounds = new_best(1, k)
+        def answer(asked: Ints, request: Request) -> None:
+            best = new_best(asked, request)
+            bounds = scratch_best(answers.k)
             for block in blocks:
                 stop_if_cancelled()
-                _offer_block(self._rows, block, queries, batch.start, measure, bounds, best)
-            finish(best, found.of(batch))
+                _offer_block(self._rows, block, queries, measure, bounds, best)
+            finish(best, request.found)
 
         pairs_per_call = _PAIRS_PER_CALL if is_screened else _PAIRS_PER_CALL // (1 + most_columns)
         batch_size = min(_MOST_QUERIES_PER_BATCH, pairs_per_call // self.n_rows + 1)
-        return in_batches(X.shape[0], k, batch_size, answer)
+        answers.in_batches(batch_size, answer)

@@ -15,8 +15,8 @@ from nearfit.runtime import progress
 from nearfit.runtime.arrays import Array, Floats, Ints, spans
 from nearfit.runtime.blas import serial_blas
 from nearfit.runtime.threads import thread_map
-from nearfit.search.index import without_rows
 from nearfit.search.metrics import Metric
+from nearfit.search.neighbors import without_rows
 from nearfit.selection.folds import Fold, sample_rows
 
 _MOST_ANCHORS = 2000

@@ -12,8 +12,9 @@ from scipy.sparse.csgraph import connected_components
 
 from nearfit.auto.target import Target
 from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, spans
-from nearfit.search.index import Index, Neighbors, without_rows
+from nearfit.search.index import Index
 from nearfit.search.metrics import Metric
+from nearfit.search.neighbors import Neighbors, without_rows
 from nearfit.selection.folds import sample_rows
 
 _SAMPLE_ROWS = 1500

@@ -27,15 +27,16 @@ from nearfit.runtime.lanes import (
 )
 from nearfit.runtime.threads import thread_map
 from nearfit.search.dense.points import Points
-from nearfit.search.dense.shortlist import Search
 from nearfit.search.dense.space import CLIP, ROUNDING, Space, place_row
 from nearfit.search.dense.tiles import (
     ERROR,
     OFFSET_CORRECTION,
+    QUERY_TERMS,
     ROW_TERMS,
     SCALE,
     SEGMENT,
     SQUARE,
+    THRESHOLD,
     TILE,
     WORD_BYTES,
     Packing,
@@ -92,9 +93,13 @@ def _place_for_codes(space: Space, points: Points, row: int, short_sums: bool, p
 
 @kernel
 def _pack(
-    space: Space, points: Points, start: int, stop: int, packing: Packing, n_segments: int, packed: PackedRows
+    space: Space, points: Points, rows: Ints, start: int, packing: Packing, n_segments: int, packed: PackedRows
 ) -> None:
-    """A panel's rows go through each stage together, so that their long chains of dependent steps overlap."""
+    """Pack the rows with these numbers into the places from `start` on.
+
+    A panel's rows go through each stage together, so that their long chains of dependent steps overlap.
+    """
+    stop = start + len(rows)
     stride, panels, terms = packed
     placed = np.zeros((LANES, n_segments * SEGMENT), np.float32)
     peaks = np.empty(LANES)
@@ -110,7 +115,7 @@ def _pack(
         panel = first // LANES
         tile = first // TILE
         for lane in range(n_rows):
-            peaks[lane] = _place_for_codes(space, points, first + lane, packing.short_sums, placed[lane])
+            peaks[lane] = _place_for_codes(space, points, rows[first - start + lane], packing.short_sums, placed[lane])
         for lane in range(n_rows):
             scale, square, error, code_sum = _quantise(
                 placed[lane], peaks[lane], _ROW_LEVELS, 0, codes, lane * line_bytes
@@ -131,17 +136,22 @@ def _pack(
                 panels[panel, n_code_words + segment, lane] = (corrections[0] & 0xFFFF) | (corrections[2] << 16)
 
 
-def pack_rows(space: Space, points: Points, packing: Packing) -> PackedRows:
-    """The codes and terms of every row."""
+def pack_rows(space: Space, points: Points, packing: Packing, order: Ints | None = None) -> PackedRows:
+    """The codes and terms of the rows numbered in `order`, or of every row."""
+    n_rows = points.n_rows if order is None else len(order)
     n_segments = divide_up(points.width, SEGMENT)
     stride = round_up(points.width, packing.width_unit)
     if packing.short_sums:
         stride += WORD_BYTES * n_segments
-    n_tiles = divide_up(points.n_rows, TILE)
+    n_tiles = divide_up(n_rows, TILE)
     panels = aligned_zeros((2 * n_tiles, stride // WORD_BYTES, LANES), np.int32)
     packed = PackedRows(stride, panels, aligned_zeros((n_tiles, ROW_TERMS, TILE), np.float32))
-    tasks = spans(points.n_rows, round_up(_CELLS_PER_TASK // stride, TILE))
-    thread_map(lambda rows: _pack(space, points, rows.start, rows.stop, packing, n_segments, packed), tasks)
+
+    def pack(places: slice) -> None:
+        rows = np.arange(places.start, places.stop) if order is None else order[places].astype(np.int64)
+        _pack(space, points, rows, places.start, packing, n_segments, packed)
+
+    thread_map(pack, spans(n_rows, round_up(_CELLS_PER_TASK // stride, TILE)))
     return packed
 
 
@@ -166,10 +176,25 @@ def _encode(
         terms[slot, ERROR] = error + space.floor
 
 
-def encode_queries(search: Search, packing: Packing, stride: int, terms: Floats) -> Array:
-    """A batch's codes, `stride` bytes apart. Fills the first of `terms`, of shape (n_padded_slots, QUERY_TERMS)."""
-    placed = np.zeros(round_up(search.queries.width, SEGMENT), np.float32)
+def encode_into(
+    space: Space, points: Points, rows: Ints, packing: Packing, stride: int, codes: Array, terms: Floats
+) -> None:
+    """Write some rows' codes `stride` bytes apart in flat `codes`, and start each line of `terms` with one's terms."""
+    placed = np.zeros(round_up(points.width, SEGMENT), np.float32)
+    _encode(space, points, rows, packing, placed, stride, codes, terms)
+
+
+def encode_queries(space: Space, queries: Points, asked: Ints, packing: Packing, stride: int) -> tuple[Array, Floats]:
+    """A batch's flat codes, and its terms of shape (n_padded_slots, QUERY_TERMS)."""
+    terms = new_query_terms(len(asked))
     # Codes are written in whole segments, so the last query's may run past its stride.
     codes = aligned_zeros((len(terms) * stride + SEGMENT,), np.uint8)
-    _encode(search.space, search.queries, search.asked, packing, placed, stride, codes, terms)
-    return codes
+    encode_into(space, queries, asked, packing, stride, codes, terms)
+    return codes, terms
+
+
+def new_query_terms(n_slots: int) -> Floats:
+    """Room for the terms of some queries, padded to whole tiles."""
+    terms = np.zeros((round_up(n_slots, TILE), QUERY_TERMS), np.float32)
+    terms[:, THRESHOLD] = -np.inf  # so that padding admits nothing
+    return terms

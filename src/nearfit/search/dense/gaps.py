@@ -183,7 +183,7 @@ def _sift_kernel(kind: int) -> Callable[[Search, _GapBatch, int, int], None]:
     @variant(kind)
     def sift(search: Search, batch: _GapBatch, start: int, stop: int) -> None:
         queries, margins, cuts, panel, placed = batch
-        n_slots = len(search.asked)
+        n_slots = len(search.best.asked)
         p = search.space.p
         limits = search.shortlist.limits
         pointer = reference(search)
@@ -219,7 +219,7 @@ def _sift_kernel(kind: int) -> Callable[[Search, _GapBatch, int, int], None]:
 def begin_gap_screen(search: Search) -> Sift:
     """Ready a batch of queries. Rows are placed and transposed a panel at a time, and never stored."""
     space = search.space
-    n_slots = len(search.asked)
+    n_slots = len(search.best.asked)
     queries = np.zeros((round_up(n_slots, _GROUP), len(space.centre)), np.float32)
     batch = _GapBatch(
         queries,
@@ -228,7 +228,7 @@ def begin_gap_screen(search: Search) -> Sift:
         panel=aligned_zeros((search.points.width, _PANEL), np.float32),
         placed=np.empty(len(space.centre), np.float32),
     )
-    _place_queries(space, search.queries, search.asked, queries, batch.margins)
+    _place_queries(space, search.queries, search.best.asked, queries, batch.margins)
     sift = _sift_kernel(gap_kind(space))
     return lambda rows: sift(search, batch, rows.start, rows.stop)
 

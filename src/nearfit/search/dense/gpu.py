@@ -1,4 +1,4 @@
-"""One more Euclidean screen: half-precision products on a PyTorch device, with the bound of `products`."""
+"""One more Euclidean screen: half-precision products on a PyTorch device, with the bound of `sifting`."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,10 +9,11 @@ from nearfit.runtime.calls import reference
 from nearfit.runtime.extras import require
 from nearfit.runtime.jit import kernel
 from nearfit.runtime.lanes import counting_from, filled
+from nearfit.runtime.threads import thread_map
 from nearfit.search.dense.points import Points
-from nearfit.search.dense.products import SLACK
 from nearfit.search.dense.screen import Begin, Costs, Screen, Sift
 from nearfit.search.dense.shortlist import Search, admit, query_ceiling, tighten
+from nearfit.search.dense.sifting import SLACK
 from nearfit.search.dense.space import CLIP, ROUNDING, Space, place_rows
 
 # PyTorch is optional, so its classes cannot be named here.
@@ -26,6 +27,9 @@ _FIRST_BLOCK_EXTRA = 64
 _SMALLEST_NORMAL_HALF = 2.0**-14
 _HALF_BYTES = 2
 _FIRST_LANE = 1
+_CELLS_PLACED_AT_ONCE = 1 << 20
+# Each thread passes over all the rows and holds its products on the card. One can confirm while the other multiplies.
+_MOST_THREADS = 2
 
 
 def torch_device(device: UserData) -> Device | None:
@@ -42,7 +46,8 @@ def torch_device(device: UserData) -> Device | None:
     n_found = torch.cuda.device_count()
     if device.type != "cuda" or (device.index or 0) >= n_found:
         raise ValueError(f"Cannot use device '{device}': PyTorch finds {n_found} CUDA devices. Use device='cpu'.")
-    return device
+    # Each thread has its own current device, so "cuda" alone would mean another card to the helper threads.
+    return torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index)
 
 
 @kernel
@@ -50,7 +55,7 @@ def _admit_pairs(search: Search, slots: Ints, rows: Ints, lower: Floats, upper: 
     """`admit` one row for each entry of `slots`. `lengths` has one entry for each of the search's slots."""
     pointer = reference(search)
     for pair, slot in enumerate(slots):
-        ceiling = query_ceiling(search.space, search.queries, search.asked[slot], lengths[slot])
+        ceiling = query_ceiling(search.space, search.queries, search.best.asked[slot], lengths[slot])
         row = counting_from(rows[pair])
         if admit(search.shortlist, slot, filled(lower[pair]), filled(upper[pair]), ceiling, row, _FIRST_LANE):
             tighten(pointer, slot)
@@ -66,9 +71,13 @@ class _Halves(NamedTuple):
 def _to_halves(device: Device, space: Space, points: Points, rows: Ints) -> _Halves:
     import torch
 
-    placed = np.empty((len(rows), len(space.centre)), np.float32)
-    place_rows(space, points, rows, placed, np.empty(len(rows), np.float32))
-    exact = torch.from_numpy(placed).to(device)
+    # The card reads pinned memory directly, while this thread goes on.
+    pinned = torch.empty((len(rows), len(space.centre)), dtype=torch.float32, pin_memory=device.type == "cuda")
+    placed = pinned.numpy()
+    squares = np.empty(len(rows), np.float32)
+    blocks = spans(len(rows), _CELLS_PLACED_AT_ONCE // placed.shape[1])
+    thread_map(lambda block: place_rows(space, points, rows[block], placed[block], squares[block]), blocks)
+    exact = pinned.to(device, non_blocking=True)
     scale = exact.abs().amax(1).clamp(min=1 / CLIP)
     exact /= scale[:, None]
     # Subnormal halves are dropped here, where their loss is counted, in case the card flushes them.
@@ -80,12 +89,15 @@ def _to_halves(device: Device, space: Space, points: Points, rows: Ints) -> _Hal
 
 
 def _dot_products(queries: Tensor, rows: Tensor) -> Tensor:
-    """Products of halves are exact in float32. PyTorch's CPU kernels cannot widen as they multiply."""
+    """Products of halves, summed in float32 whatever the user has asked of PyTorch for their own work."""
     import torch
 
-    if rows.is_cuda:
-        return torch.mm(queries, rows.T, out_dtype=torch.float32)
-    return queries.float() @ rows.float().T
+    # PyTorch cannot widen as it multiplies on the CPU, and refuses to once sums in half precision are allowed.
+    can_widen = rows.is_cuda and not torch.backends.cuda.matmul.allow_fp16_accumulation
+    with torch.autocast(rows.device.type, enabled=False):
+        if can_widen:
+            return torch.mm(queries, rows.T, out_dtype=torch.float32)
+        return queries.float() @ rows.float().T
 
 
 def _to_numpy(tensor: Tensor) -> Array:
@@ -104,7 +116,8 @@ class _DeviceRows:
         width = len(space.centre)
         fits = device.type == "cuda" and _HALF_BYTES * n_rows * width < torch.cuda.mem_get_info(device)[0] / 2
         home = device if fits else "cpu"
-        self._values = torch.empty((n_rows, width), dtype=torch.float16, device=home)
+        is_streamed = device.type == "cuda" and not fits
+        self._values = torch.empty((n_rows, width), dtype=torch.float16, device=home, pin_memory=is_streamed)
         self._terms = torch.empty((3, n_rows), dtype=torch.float32, device=home)
         for block in spans(n_rows, _BLOCK_CELLS // width):
             halves = _to_halves(device, space, points, np.arange(block.start, block.stop))
@@ -115,7 +128,7 @@ class _DeviceRows:
 
     def begin(self, search: Search) -> Sift:
         """Ready a batch of queries."""
-        queries = _to_halves(self._device, search.space, search.queries, search.asked)
+        queries = _to_halves(self._device, search.space, search.queries, search.best.asked)
         _, query_square, _ = queries.terms
         lengths = _to_numpy(query_square.sqrt())
         block_rows = search.best.k + _FIRST_BLOCK_EXTRA
@@ -138,9 +151,9 @@ class _DeviceRows:
         slack = self._slack
         query_scale, query_square, query_error = queries.terms
         scale, square, error = self._terms[:, block].to(self._device)
-        limits = torch.from_numpy(search.shortlist.limits).to(self._device)
+        limits = torch.from_numpy(search.shortlist.limits[: len(lengths)]).to(self._device)
         reach = (limits + query_error) * (1 + SLACK)
-        dots = _dot_products(queries.values, self._values[block].to(self._device)).mul_(scale)
+        dots = _dot_products(queries.values, self._values[block].to(self._device, non_blocking=True)).mul_(scale)
         bounds = torch.addcmul(square * (1 - slack) - error * error, dots, -2 * query_scale[:, None])
         bounds.addcmul_(error, -2 * reach[:, None])
         thresholds = reach * reach - query_square * (1 - slack)
@@ -161,4 +174,11 @@ def torch_screen(device: Device) -> Screen:
     def prepare(space: Space, points: Points) -> Begin:
         return _DeviceRows(device, space, points).begin
 
-    return Screen("torch", Costs(per_cell=1e-5, per_row=0.003), prepare, stores_rows=True, batch_size=_BATCH_SIZE)
+    return Screen(
+        "torch",
+        Costs(per_cell=1e-5, per_row=0.003),
+        prepare,
+        stores_rows=True,
+        batch_size=_BATCH_SIZE,
+        most_threads=_MOST_THREADS,
+    )

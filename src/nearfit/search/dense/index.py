@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array, Matrix, divide_up, round_up, spans
+from nearfit.runtime.arrays import Array, Ints, Matrix, divide_up, round_up, spans
 from nearfit.runtime.blas import serial_blas
-from nearfit.runtime.threads import thread_count, thread_map
-from nearfit.search.best import in_batches, new_best
+from nearfit.runtime.threads import thread_count, thread_map, using_threads
+from nearfit.search.answers import Answers
+from nearfit.search.best import Request, new_best
 from nearfit.search.dense.direct import scan
 from nearfit.search.dense.distances import points_of
 from nearfit.search.dense.gpu import Device
@@ -17,11 +18,12 @@ from nearfit.search.dense.planner import NS_WORTH_THREADS, Plan, Planner, Route
 from nearfit.search.dense.points import Points, readable, require_finite
 from nearfit.search.dense.rows import DenseRows
 from nearfit.search.dense.screen import BATCH_SIZE
-from nearfit.search.dense.screening import screen_span
+from nearfit.search.dense.screening import screen_cells, screen_span
 from nearfit.search.dense.shortlist import new_search
-from nearfit.search.dense.tiles import TILE
+from nearfit.search.dense.skipping.layout import order_by_cell
+from nearfit.search.dense.tiles import STRIP, TILE
 from nearfit.search.dense.walk import Walker, nearby_order
-from nearfit.search.index import Index, Neighbors, Searchable, merge, stacked
+from nearfit.search.index import Index, Searchable
 
 # How long one call of a kernel should take, so that Ctrl-C is prompt. A walk's cost is less sure.
 _NS_PER_SCAN = 50_000_000
@@ -33,8 +35,11 @@ _MOST_ROWS_IN_CACHE = 8192
 _FEWEST_QUERIES_PER_THREAD = 16
 _FEWEST_ROWS_PER_NEIGHBOUR = 64
 
-# Fills some answers, given the batch of queries that they are for and the span of rows to search.
-_Sweep = Callable[[slice, slice, Neighbors], None]
+# A search within a radius is planned as one for this many neighbours.
+_USUAL_MATCHES = 16
+
+# Answers the queries with some numbers from among a span of the rows.
+_Sweep = Callable[[slice, Ints, Request], None]
 
 
 class DenseIndex(Index):
@@ -48,8 +53,8 @@ class DenseIndex(Index):
         One of the kinds of distance in `points`.
     p : float, default=2.0
         The power of a Minkowski distance.
-    method : {"direct", "screen", "tree"}, default=None
-        Forces a route. Tests use it to show that all three agree.
+    method : {"direct", "screen", "cells", "tree"}, default=None
+        Forces a route. Tests use it to show that all agree.
     device : torch.device, default=None
         Where to screen. None is the processor's own screens.
     """
@@ -73,7 +78,7 @@ class DenseIndex(Index):
         return Planner(self._rows, self._method)
 
     def route(self, X: Array, k: int) -> str:
-        """The name of a screen, or "direct" or "tree"."""
+        """The name of a screen, or "direct", "cells" or "tree"."""
         route = self._planner.plan(self._checked_queries(X), k).route
         return self._rows.screen.name if route == "screen" else route
 
@@ -86,83 +91,95 @@ class DenseIndex(Index):
         require_finite(X)
         return points_of(readable(X), self._rows.kind)
 
-    def _search(self, X: Matrix, k: int) -> Neighbors:
+    def fill(self, X: Matrix, answers: Answers) -> None:
+        """Plan a route, and take it."""
         if not isinstance(X, np.ndarray):
-            return self._search_sparse(X, k)
+            self._fill_from_sparse(X, answers)
+            return
         queries = self._checked_queries(X)
-        plan = self._planner.plan(queries, k)
+        plan = self._planner.plan(queries, answers.k or _USUAL_MATCHES)
         self._planner.n_past_queries += queries.n_rows
         if plan.route == "direct":
-            found = self._scan(queries, k, plan)
+            self._scan(queries, answers, plan)
         elif plan.route == "tree":
-            found = self._walk(queries, k, plan)
+            self._walk(queries, answers, plan)
+        elif plan.route == "cells":
+            self._visit_cells(queries, answers, plan)
         else:
-            found = self._screen(queries, k, plan)
-        if np.count_nonzero(found.distances[:, -1] == np.inf):
+            self._screen(queries, answers, plan)
+        if answers.k and answers.found.distances[:, -1].max() == np.inf:
             raise ValueError("Some distances exceed the range of float64. Scale the data down.")
-        return found
 
-    def _search_sparse(self, X: Searchable, k: int) -> Neighbors:
-        batches = spans(X.shape[0], _CELLS_MADE_DENSE // self._rows.points.width)
-        return stacked([self._search(X[batch].toarray(), k) for batch in batches])
+    def _fill_from_sparse(self, X: Searchable, answers: Answers) -> None:
+        for batch in spans(X.shape[0], _CELLS_MADE_DENSE // self._rows.points.width):
+            part = answers.among(self.n_rows, batch)
+            self.fill(X[batch].toarray(), part)
+            answers.put(np.arange(batch.start, batch.stop), part)
 
-    def _walk(self, queries: Points, k: int, plan: Plan) -> Neighbors:
+    def _walk(self, queries: Points, answers: Answers, plan: Plan) -> None:
         rows = self._rows
         tree = rows.tree
         is_worth_sorting = queries.n_rows > BATCH_SIZE and self.n_rows > _MOST_ROWS_IN_CACHE
-        order = nearby_order(tree, rows.space, queries) if is_worth_sorting else np.arange(queries.n_rows)
+        order = nearby_order(tree, rows.space, queries) if is_worth_sorting else None
 
-        def answer(batch: slice, found: Neighbors) -> None:
+        def answer(asked: Ints, request: Request) -> None:
             # Taking it out of the dict keeps it from other threads.
-            walker = self._idle_walker.pop(k, None) or Walker(tree, rows.space, rows.points, k)
-            walker.walk(queries, order[batch], found)
-            self._idle_walker = {k: walker}
+            walker = self._idle_walker.pop(answers.k, None) or Walker(tree, rows.space, rows.points, request)
+            walker.walk(queries, asked, request)
+            if answers.k:
+                self._idle_walker = {answers.k: walker}
 
         batch_size = int(_NS_PER_WALK / plan.ns_per_query) + 1
-        return in_batches(queries.n_rows, k, batch_size, answer, threaded=_is_worth_threads(queries, plan))
+        answers.in_batches(batch_size, answer, order=order, threaded=_is_worth_threads(queries, plan))
 
-    def _scan(self, queries: Points, k: int, plan: Plan) -> Neighbors:
+    def _scan(self, queries: Points, answers: Answers, plan: Plan) -> None:
         rows = self._rows
 
-        def sweep(batch: slice, span: slice, found: Neighbors) -> None:
-            best = new_best(*found.rows.shape)
-            scan(rows.points, span.start, span.stop, queries, batch.start, rows.kind, rows.p, best, found)
+        def sweep(span: slice, asked: Ints, request: Request) -> None:
+            best = new_best(asked, request)
+            scan(rows.points, span.start, span.stop, queries, rows.kind, rows.p, best, request.found)
 
         batch_size = min(BATCH_SIZE, int(_NS_PER_SCAN / plan.ns_per_query) + 1)
-        return self._share_out(sweep, queries, k, plan, batch_size)
+        self._share_out(sweep, answers, batch_size, threaded=_is_worth_threads(queries, plan))
 
-    def _screen(self, queries: Points, k: int, plan: Plan) -> Neighbors:
+    def _screen(self, queries: Points, answers: Answers, plan: Plan) -> None:
         rows = self._rows
+        screen = rows.screen
         rows.begin_screen  # noqa: B018  (prepared here, where every thread can help)
 
-        def sweep(batch: slice, span: slice, found: Neighbors) -> None:
-            asked = np.arange(batch.start, batch.stop)
-            screen_span(rows, new_search(rows.space, rows.points, queries, asked, found.rows.shape[1]), span, found)
+        def sweep(span: slice, asked: Ints, request: Request) -> None:
+            search = new_search(rows.space, rows.points, queries, new_best(asked, request))
+            screen_span(rows, screen, search, span, request)
 
-        with serial_blas if rows.screen.uses_blas else nullcontext():
-            return self._share_out(sweep, queries, k, plan, rows.screen.batch_size)
+        n_threads = min(thread_count(), screen.most_threads)
+        with serial_blas if screen.uses_blas else nullcontext(), using_threads(n_threads):
+            self._share_out(sweep, answers, screen.batch_size, threaded=_is_worth_threads(queries, plan))
 
-    def _share_out(self, sweep: _Sweep, queries: Points, k: int, plan: Plan, batch_size: int) -> Neighbors:
+    def _visit_cells(self, queries: Points, answers: Answers, plan: Plan) -> None:
+        rows = self._rows
+        assert self._planner.sketch is not None
+        with serial_blas:
+            layout = rows.laid_out(self._planner.sketch)
+            order = order_by_cell(layout, rows.space, rows.points, queries) if queries.n_rows > STRIP else None
+            answer = partial(screen_cells, rows, layout, queries)
+            answers.in_batches(BATCH_SIZE, answer, order=order, threaded=_is_worth_threads(queries, plan))
+
+    def _share_out(self, sweep: _Sweep, answers: Answers, batch_size: int, *, threaded: bool) -> None:
         """Pass over all the rows. Threads share the queries, or the rows when queries are few."""
-        n_threads = thread_count() if _is_worth_threads(queries, plan) else 1
-        has_few_queries = queries.n_rows < _FEWEST_QUERIES_PER_THREAD * n_threads
-        has_many_rows = self.n_rows > _FEWEST_ROWS_PER_NEIGHBOUR * k * n_threads
-        if n_threads > 1 and has_few_queries and has_many_rows:
-            return self._share_out_rows(sweep, queries.n_rows, k, n_threads)
+        n_threads = thread_count() if threaded else 1
+        has_few_queries = answers.n_queries < _FEWEST_QUERIES_PER_THREAD * n_threads
+        has_many_rows = self.n_rows > _FEWEST_ROWS_PER_NEIGHBOUR * max(1, answers.k) * n_threads
+        if not (n_threads > 1 and has_few_queries and has_many_rows):
+            answers.in_batches(batch_size, partial(sweep, slice(0, self.n_rows)), threaded=n_threads > 1)
+            return
 
-        def answer(batch: slice, found: Neighbors) -> None:
-            sweep(batch, slice(0, self.n_rows), found.of(batch))
-
-        return in_batches(queries.n_rows, k, batch_size, answer, threaded=n_threads > 1)
-
-    def _share_out_rows(self, sweep: _Sweep, n_queries: int, k: int, n_threads: int) -> Neighbors:
-        def answer(span: slice) -> Neighbors:
-            found = Neighbors.empty(n_queries, min(k, span.stop - span.start))
-            sweep(slice(0, n_queries), span, found)
-            return found
+        def answer(span: slice) -> Answers:
+            part = answers.among(span.stop - span.start)
+            part.run(np.arange(answers.n_queries), partial(sweep, span))
+            return part
 
         rows_per_thread = round_up(divide_up(self.n_rows, n_threads), TILE)
-        return merge(thread_map(answer, spans(self.n_rows, rows_per_thread)), k)
+        answers.merge(thread_map(answer, spans(self.n_rows, rows_per_thread)))
 
 
 def _is_worth_threads(queries: Points, plan: Plan) -> bool:

@@ -1,4 +1,4 @@
-"""Choosing the cheapest route for some queries: a direct scan, a screen or the tree.
+"""Choosing the cheapest route for some queries: a direct scan, a screen, the cells or the tree.
 
 Costs are rough nanoseconds on one core. They choose a route, and never change an answer.
 """
@@ -10,15 +10,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nearfit.runtime.arrays import Ints
+from nearfit.runtime.blas import serial_blas
+from nearfit.runtime.threads import thread_count
+from nearfit.search.best import nearest_request
 from nearfit.search.dense.points import HAMMING, MINKOWSKI, Points
 from nearfit.search.dense.processor import forced_instruction_set
 from nearfit.search.dense.rows import DenseRows
 from nearfit.search.dense.screen import BATCH_SIZE, Costs
+from nearfit.search.dense.skipping import probe
+from nearfit.search.dense.tiles import STRIP
 from nearfit.search.dense.tree import build_tree
 from nearfit.search.dense.walk import Walker
-from nearfit.search.index import Neighbors
+from nearfit.search.neighbors import Neighbors
 
-Route = Literal["direct", "screen", "tree"]
+Route = Literal["direct", "screen", "cells", "tree"]
 
 # Less work than this does not repay waking other threads.
 NS_WORTH_THREADS = 300_000
@@ -35,6 +40,13 @@ _NS_PER_SCREENED_QUERY = 1000
 _NS_PER_WALKED_QUERY = 300
 # A tree is considered once the other routes would cost this many times more than building it.
 _TREE_PAYBACK = 2
+# So are cells, for rows that look structured. For others, the probe must be this small a part of the search.
+_CELLS_PAYBACK = 1.5
+_MOST_SHARE_FOR_PROBE = 0.02
+# Cells must be forecast to save this share of the time, since the forecast is rough.
+_LEAST_SAVING_BY_CELLS = 0.2
+_FEWEST_ROWS_FOR_CELLS = 4096
+_NS_PER_CELLS_CALL = 200_000
 
 # A tree holds a copy of the rows, so beyond this width it is built only if that takes little memory.
 _WIDEST_FOR_ANY_TREE = 16
@@ -66,6 +78,10 @@ class Plan(NamedTuple):
     ns_per_query: float
     ns_to_prepare: float = 0.0
 
+    def ns_for(self, n_queries: int) -> float:
+        """The whole cost of this many queries."""
+        return self.ns_to_prepare + n_queries * self.ns_per_query
+
 
 def _ns_per_row(costs: Costs, width: int) -> float:
     return costs.per_row + width * costs.per_cell
@@ -75,6 +91,11 @@ def ns_per_sweep(rows: DenseRows, costs: Costs) -> float:
     """What it costs to compare one query with every row."""
     per_cell = costs.per_cell * costs.power_factor if rows.kind == MINKOWSKI else costs.per_cell
     return rows.points.n_rows * (costs.per_row + rows.points.width * per_cell)
+
+
+def _strip_waste(n_queries: int) -> float:
+    """How many times dearer each query is, if they are too few to fill a strip."""
+    return max(1.0, STRIP / n_queries)
 
 
 def _evenly_spaced(n_items: int, count: int) -> Ints:
@@ -96,24 +117,38 @@ class Planner:
     ----------
     n_past_queries : int
         The queries that the index has answered.
+    sketch : Sketch or None
+        The prefix and the cells, once they have been probed.
     """
 
     def __init__(self, rows: DenseRows, method: Route | None) -> None:
         self.n_past_queries = 0
+        self.sketch: probe.Sketch | None = None
         self._rows = rows
         self._forced_route = _forced_route(rows, method)
         self._direct_plan = Plan("direct", ns_per_sweep(rows, _DIRECT_COSTS))
         self._ns_to_screen = ns_per_sweep(rows, rows.screen.costs) + _NS_PER_SCREENED_QUERY
         self._ns_to_place = rows.points.n_rows * _ns_per_row(_PLACING_COSTS, rows.points.width)
         self._ns_to_build_tree = _NS_TO_PREPARE + rows.points.n_rows * _ns_per_row(_BUILDING_COSTS, rows.points.width)
+        self._settled_plan: tuple[tuple[int, int], Plan] | None = None
         self._walk_ns_by_k: dict[int, float] = {}
 
     def plan(self, queries: Points, k: int) -> Plan:
         """The plan that costs least, if it serves as many queries again as there have been."""
         if self._forced_route == "direct":
             return self._direct_plan
+        if self._forced_route == "cells":
+            return self._cells_plan(queries, k)
         if self._forced_route is not None:
             return Plan(self._forced_route, self._ns_per_screened_query(k))
+        if self._settled_plan is not None and self._settled_plan[0] == (queries.n_rows, k):
+            return self._settled_plan[1]
+        plan = self._cheapest_plan(queries, k)
+        if plan.route == "cells" and not plan.ns_to_prepare:  # Planning again would slow a run of single queries.
+            self._settled_plan = (queries.n_rows, k), plan
+        return plan
+
+    def _cheapest_plan(self, queries: Points, k: int) -> Plan:
         n_expected = self.n_past_queries + queries.n_rows
         screen_plan = self._screen_plan(queries.n_rows, k)
         plans = [self._direct_plan, screen_plan]
@@ -121,17 +156,61 @@ class Planner:
         ns_to_build_tree = 0.0 if self._rows.has_tree else self._ns_to_build_tree
         if _TREE_PAYBACK * ns_to_build_tree < ns_without_tree and self._may_build_tree:
             plans.append(Plan("tree", self._ns_per_walked_query(queries, k), ns_to_build_tree))
-        return min(plans, key=lambda plan: plan.ns_to_prepare + n_expected * plan.ns_per_query)
+        best = min(plans, key=lambda plan: plan.ns_for(n_expected))
+        if not self._may_use_cells(best, n_expected):
+            return best
+        cells_plan = self._cells_plan(queries, k)
+        least_saving = 0.0 if self._rows.layout else _LEAST_SAVING_BY_CELLS
+        replaces_the_screen = self._rows.layout is not None and best.route == "screen"
+        is_cheaper = cells_plan.ns_for(n_expected) < (1 - least_saving) * best.ns_for(n_expected)
+        return cells_plan if is_cheaper or replaces_the_screen else best
 
-    def _ns_per_screened_query(self, k: int) -> float:
-        return self._ns_to_screen + k * self._rows.screen.costs.per_neighbour
+    def _ns_per_screened_query(self, k: int, n_queries: int = STRIP) -> float:
+        return self._ns_to_screen * _strip_waste(n_queries) + k * self._rows.screen.costs.per_neighbour
 
     def _screen_plan(self, n_queries: int, k: int) -> Plan:
-        ns_per_query = self._ns_per_screened_query(k) + _NS_PER_SCREEN_CALL / n_queries
-        if not self._rows.screen.stores_rows:
+        stores_rows = self._rows.screen.stores_rows
+        # The waste in a strip is counted only once it is being paid. Until then it would only delay the first saving.
+        n_in_strip = n_queries if self._rows.has_screen and stores_rows else STRIP
+        ns_per_query = self._ns_per_screened_query(k, n_in_strip) + _NS_PER_SCREEN_CALL / n_queries
+        if not stores_rows:
             ns_per_query += self._ns_to_place / min(n_queries, BATCH_SIZE)
         ns_to_prepare = 0.0 if self._rows.has_screen else _NS_TO_PREPARE + self._ns_to_place
         return Plan("screen", ns_per_query, ns_to_prepare)
+
+    def _may_use_cells(self, best: Plan, n_expected: int) -> bool:
+        """Whether cells have been probed, or could save enough on the best other plan to justify a probe."""
+        rows = self._rows
+        if self.sketch is not None:
+            return True
+        if rows.points.n_rows < _FEWEST_ROWS_FOR_CELLS or rows.instruction_set is None or not rows.screen.stores_rows:
+            return False
+        ns_to_probe, ns_to_lay_out, ns_per_query = self._cell_overheads
+        most_saved = best.ns_for(n_expected) - n_expected * ns_per_query
+        if most_saved < _CELLS_PAYBACK * (ns_to_probe + ns_to_lay_out):
+            return False
+        # The probe runs on one thread, and the search on all.
+        return ns_to_probe * thread_count() < _MOST_SHARE_FOR_PROBE * most_saved or self._looks_structured
+
+    @cached_property
+    def _cell_overheads(self) -> probe.Overheads:
+        return probe.overheads(self._rows.points)
+
+    @cached_property
+    def _looks_structured(self) -> bool:
+        with serial_blas:
+            return probe.looks_structured(self._rows.space, self._rows.points)
+
+    def _cells_plan(self, queries: Points, k: int) -> Plan:
+        rows = self._rows
+        costs = rows.screen.costs
+        overheads = self._cell_overheads
+        if self.sketch is None:
+            with serial_blas:
+                self.sketch = probe.sketch(rows.space, rows.points, queries, k, costs)
+        ns_to_screen = float(np.interp(k, self.sketch.ks, self.sketch.ns_to_screen)) * _strip_waste(queries.n_rows)
+        ns_besides = overheads.ns_per_query + k * costs.per_neighbour + _NS_PER_CELLS_CALL / queries.n_rows
+        return Plan("cells", ns_to_screen + ns_besides, 0.0 if rows.layout else overheads.ns_to_lay_out)
 
     @cached_property
     def _may_build_tree(self) -> bool:
@@ -178,7 +257,8 @@ class Planner:
         points = self._rows.points
         k = min(k, _PROBE_K, n_sampled)
         tree = build_tree(space, points, _evenly_spaced(points.n_rows, n_sampled))
-        walker = Walker(tree, space, points, k)
+        request = nearest_request(Neighbors.empty(queries.n_rows, k))
+        walker = Walker(tree, space, points, request)
         asked = np.unique(_evenly_spaced(queries.n_rows, _PROBE_QUERIES))
-        n_leaves = walker.walk(queries, asked, Neighbors.empty(queries.n_rows, k))
+        n_leaves = walker.walk(queries, asked, request)
         return (n_leaves * tree.leaf_rows + _VISITS_PER_CONFIRMED_ROW * walker.n_confirmed) / len(asked)

@@ -6,11 +6,12 @@ from functools import cache
 from nearfit.search.dense.instruction_sets.amx import AMX
 from nearfit.search.dense.instruction_sets.avx2 import AVX2
 from nearfit.search.dense.instruction_sets.blas import BLAS
+from nearfit.search.dense.instruction_sets.sdot import SDOT
 from nearfit.search.dense.instruction_sets.vnni import VNNI
 from nearfit.search.dense.tiles import InstructionSet
 
 # Fastest first.
-INSTRUCTION_SETS = (AMX, VNNI, AVX2, BLAS)
+INSTRUCTION_SETS = (AMX, VNNI, AVX2, SDOT, BLAS)
 
 # Above this, float32 does not hold a row's sum of codes exactly.
 _WIDEST_FOR_CODES = 16384

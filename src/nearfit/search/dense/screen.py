@@ -1,5 +1,6 @@
 """What a screen is: a cheap pass over the rows that bounds their distances, and admits the near ones to a shortlist."""
 
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -33,3 +34,4 @@ class Screen(NamedTuple):
     stores_rows: bool  # or else it places them again for each batch
     uses_blas: bool = False
     batch_size: int = BATCH_SIZE
+    most_threads: int = sys.maxsize

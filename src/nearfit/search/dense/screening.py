@@ -2,26 +2,23 @@
 
 import numpy as np
 
-from nearfit.runtime.arrays import round_up, spans
+from nearfit.runtime.arrays import Ints, round_up, spans
 from nearfit.runtime.threads import stop_if_cancelled
+from nearfit.search.best import Request, new_best
 from nearfit.search.dense.gaps import GAP_SCREEN, begin_gap_screen
 from nearfit.search.dense.planner import ns_per_sweep
-from nearfit.search.dense.points import HAMMING
+from nearfit.search.dense.points import HAMMING, Points
 from nearfit.search.dense.rows import DenseRows
 from nearfit.search.dense.screen import Screen
-from nearfit.search.dense.shortlist import Search, conclude_all, new_search
+from nearfit.search.dense.shortlist import Search, conclude_all, is_too_coarse, new_search
+from nearfit.search.dense.skipping.layout import Layout
+from nearfit.search.dense.skipping.visits import visit_cells
 from nearfit.search.dense.space import clusters_of
 from nearfit.search.dense.tiles import TILE
-from nearfit.search.index import Neighbors
 
 _NS_PER_PART = 2_500_000
 _FEWEST_ROWS_PER_PART = 1024
 _GOLDEN_RATIO = 0.618034
-# A screen is too coarse if a query confirms more than this many rows for each neighbour, plus this many more,
-# plus this share of the rows screened.
-_MOST_CONFIRMED_PER_NEIGHBOUR = 8
-_MOST_CONFIRMED_EXTRA = 200
-_MOST_CONFIRMED_SHARE = 0.04
 
 
 def _parts(rows: DenseRows, screen: Screen, span: slice, n_slots: int) -> list[slice]:
@@ -33,21 +30,15 @@ def _parts(rows: DenseRows, screen: Screen, span: slice, n_slots: int) -> list[s
     return [slice(span.start + parts[turn].start, span.start + parts[turn].stop) for turn in order]
 
 
-def _is_too_coarse(search: Search, n_screened: int) -> bool:
-    allowed = _MOST_CONFIRMED_PER_NEIGHBOUR * search.best.k + _MOST_CONFIRMED_EXTRA + _MOST_CONFIRMED_SHARE * n_screened
-    return bool(search.n_confirmed[0] > len(search.asked) * allowed)
-
-
-def screen_span(rows: DenseRows, search: Search, span: slice, found: Neighbors) -> None:
-    """Fill `found`, which has a line for each of the search's slots, with the nearest of the rows in `span`."""
-    screen = rows.screen
-    sift = rows.begin_screen(search)
+def screen_span(rows: DenseRows, screen: Screen, search: Search, span: slice, request: Request) -> None:
+    """Answer a search's queries from among the rows in `span`, starting with the rows' own screen or the finer one."""
+    sift = begin_gap_screen(search) if screen is GAP_SCREEN else rows.begin_screen(search)
     n_screened = 0
-    for part in _parts(rows, screen, span, len(search.asked)):
+    for part in _parts(rows, screen, span, len(search.best.asked)):
         stop_if_cancelled()
         sift(part)
         n_screened += part.stop - part.start
-        if not _is_too_coarse(search, n_screened):
+        if not is_too_coarse(search, n_screened):
             continue
         if screen is not GAP_SCREEN:
             screen = GAP_SCREEN
@@ -55,20 +46,30 @@ def screen_span(rows: DenseRows, search: Search, span: slice, found: Neighbors) 
             search.n_confirmed[0] = 0
             n_screened = 0
         elif rows.kind != HAMMING:
-            _screen_by_cluster(rows, search, span, found)
+            _screen_by_cluster(rows, search, span, request)
             return
-    conclude_all(search, found)
+    conclude_all(search, request.found)
 
 
-def _screen_by_cluster(rows: DenseRows, search: Search, span: slice, found: Neighbors) -> None:
+def screen_cells(rows: DenseRows, layout: Layout, queries: Points, asked: Ints, request: Request) -> None:
+    """Answer a batch of queries from the cells or, if their codes are too coarse, start again with the finer screen."""
+    assert rows.instruction_set is not None
+    search = new_search(rows.space, rows.points, queries, new_best(asked, request))
+    if visit_cells(layout, rows.instruction_set, search):
+        conclude_all(search, request.found)
+        return
+    request.n_pairs[0] = 0
+    search = new_search(rows.space, rows.points, queries, new_best(asked, request))
+    screen_span(rows, GAP_SCREEN, search, slice(0, rows.points.n_rows), request)
+
+
+def _screen_by_cluster(rows: DenseRows, search: Search, span: slice, request: Request) -> None:
     """Tight clusters far apart blur even in float32, so the queries in each start again with it as the centre."""
-    k = search.best.k
-    for slots, space in clusters_of(search.space, search.queries, search.asked):
-        recentred = new_search(space, rows.points, search.queries, search.asked[slots], k)
+    request.n_pairs[0] = 0
+    for slots, space in clusters_of(search.space, search.queries, search.best.asked):
+        recentred = new_search(space, rows.points, search.queries, new_best(search.best.asked[slots], request))
         sift = begin_gap_screen(recentred)
         for part in _parts(rows, GAP_SCREEN, span, len(slots)):
             stop_if_cancelled()
             sift(part)
-        nearest = Neighbors.empty(len(slots), k)
-        conclude_all(recentred, nearest)
-        found.put(slots, nearest)
+        conclude_all(recentred, request.found)

@@ -2,6 +2,7 @@
 
 A query's limit is the k-th smallest upper bound so far. A row is dropped only when its lower bound
 exceeds that, so the answer is exact whatever the screen: a poor one only makes the list longer.
+In a search within a radius, the limit is the radius throughout.
 """
 
 from collections.abc import Sequence
@@ -14,12 +15,12 @@ from nearfit.runtime.arrays import CACHE_LINE, Floats, Ints, round_up, unshared
 from nearfit.runtime.calls import address_of, call_at, reference
 from nearfit.runtime.jit import inlined, lean_kernel, pasted, subroutine
 from nearfit.runtime.lanes import LANES, Lanes, bit_count, first_lanes, load, prefetch, store_chosen, where
-from nearfit.search.best import Best, new_best, offer, trim, write_answer
+from nearfit.search.best import Best, offer, scratch_best, trim, write_answer
 from nearfit.search.dense.distances import distance
 from nearfit.search.dense.points import EUCLIDEAN, Points, in_place, row_buffer, row_factor, widen_row
 from nearfit.search.dense.ranks import loose_rank
 from nearfit.search.dense.space import FAR, TRUST_NOTHING, Space, in_space, plain_space
-from nearfit.search.index import Neighbors
+from nearfit.search.neighbors import Neighbors
 
 # A list has room for this many rows for each neighbour, and this many more.
 _ROWS_PER_NEIGHBOUR = 3
@@ -28,6 +29,11 @@ _EXTRA_ROWS = 384
 _HEADROOM = 9 * LANES
 _PREFETCH_BYTES = 1024
 _PREFETCH_AHEAD = 8
+# A screen is too coarse if a query confirms more than this many rows for each neighbour, plus this many more,
+# plus this share of the rows screened.
+_MOST_CONFIRMED_PER_NEIGHBOUR = 8
+_MOST_CONFIRMED_EXTRA = 200
+_MOST_CONFIRMED_SHARE = 0.04
 
 
 class Shortlist(NamedTuple):
@@ -39,7 +45,7 @@ class Shortlist(NamedTuple):
     rows: Ints  # (n_slots, capacity)
     counts: Ints  # (n_slots,) entries in use
     tighten_at: Ints  # (n_slots,) the count at which a slot is next tightened
-    limits: Floats  # (n_slots,)
+    limits: Floats  # (n_slots,) padded to whole vectors
 
 
 class Search(NamedTuple):
@@ -48,7 +54,6 @@ class Search(NamedTuple):
     space: Space
     points: Points
     queries: Points
-    asked: Ints  # (n_slots,) the query that each slot serves
     shortlist: Shortlist
     best: Best
     query: Floats  # the query being confirmed, widened
@@ -68,16 +73,15 @@ def _new_shortlist(n_slots: int, k: int) -> Shortlist:
         upper=np.empty(shape, np.float32),
         rows=np.empty(shape, np.int32),
         counts=unshared(n_slots, 0, np.int64),
-        tighten_at=unshared(n_slots, k, np.int64),
-        limits=unshared(n_slots, np.inf, np.float32),
+        tighten_at=unshared(n_slots, k or _EXTRA_ROWS, np.int64),
+        limits=unshared(round_up(n_slots, LANES), np.inf, np.float32),
     )
 
 
-def _new_search(space: Space, points: Points, queries: Points, asked: Ints, k: int, shorten: int) -> Search:
-    shortlist = _new_shortlist(len(asked), k)
-    best = new_best(len(asked), k)
+def _new_search(space: Space, points: Points, queries: Points, best: Best, shorten: int) -> Search:
+    shortlist = _new_shortlist(len(best.asked), best.k)
     n_confirmed = unshared(1, 0, np.int64)
-    return Search(space, points, queries, asked, shortlist, best, row_buffer(points.width), n_confirmed, shorten)
+    return Search(space, points, queries, shortlist, best, row_buffer(points.width), n_confirmed, shorten)
 
 
 @inlined
@@ -142,7 +146,7 @@ def _confirm_between(search: Search, slot: int, above: float, up_to: float) -> N
         waiting[n_waiting] = shortlist.rows[slot, entry]
         lower = shortlist.lower[slot, entry]
         n_waiting += (above < lower) & (lower <= up_to)
-    factor = row_factor(search.queries, search.asked[slot])
+    factor = row_factor(search.queries, best.asked[slot])
     count_before = best.counts[slot]
     bytes_to_prefetch = min(points.width * points.item_bytes, _PREFETCH_BYTES)
     for entry in range(-_PREFETCH_AHEAD, n_waiting):
@@ -166,8 +170,8 @@ def _confirm_all(pointer: SearchPointer, slot: int) -> None:
     shortlist = search.shortlist
     count = shortlist.counts[slot]
     k = shortlist.k
-    widen_row(search.queries, search.asked[slot], search.query)
-    is_worth_ranking = count > k + k // 4 + 4
+    widen_row(search.queries, search.best.asked[slot], search.query)
+    is_worth_ranking = k > 0 and count > k + k // 4 + 4
     confirmed_to = -np.inf
     up_to = loose_rank(shortlist.lower, slot, count, k) if is_worth_ranking else np.inf
     while confirmed_to < up_to:
@@ -175,28 +179,37 @@ def _confirm_all(pointer: SearchPointer, slot: int) -> None:
         confirmed_to = up_to
         up_to = shortlist.limits[slot]
     shortlist.counts[slot] = 0
-    shortlist.tighten_at[slot] = k
+    shortlist.tighten_at[slot] = k if k else _EXTRA_ROWS
 
 
 @lean_kernel
 def _shorten(pointer: SearchPointer, slot: int, must_empty: int) -> None:
-    if must_empty or _drop_beyond_limit(pointer, slot):
+    if must_empty or not pointer[0].shortlist.k or _drop_beyond_limit(pointer, slot):
         _confirm_all(pointer, slot)
 
 
 @cache
 def _shorten_address() -> int:
     points = in_place(np.empty((0, 1)))
-    example = _new_search(plain_space(EUCLIDEAN, 2.0, 1), points, points, np.arange(1), k=1, shorten=0)
+    example = _new_search(plain_space(EUCLIDEAN, 2.0, 1), points, points, scratch_best(1), shorten=0)
     return address_of(_shorten, example, n_integers=2)
 
 
-def new_search(space: Space, points: Points, queries: Points, asked: Ints, k: int) -> Search:
-    """Empty slots for the queries numbered in `asked`.
+@lean_kernel
+def _limit_to_cutoffs(space: Space, cutoffs: Floats, width: int, limits: Floats) -> None:
+    for slot, cutoff in enumerate(cutoffs):
+        limits[slot] = in_space(space, cutoff, width)
+
+
+def new_search(space: Space, points: Points, queries: Points, best: Best) -> Search:
+    """An empty shortlist for each of the empty slots in `best`.
 
     Every search must have the same field types, since one compiled `_shorten` serves them all.
     """
-    return _new_search(space, points, queries, asked, int(k), _shorten_address())
+    search = _new_search(space, points, queries, best, _shorten_address())
+    if not best.k:
+        _limit_to_cutoffs(space, best.worst, points.width, search.shortlist.limits)
+    return search
 
 
 @pasted
@@ -206,16 +219,25 @@ def tighten(pointer: SearchPointer, slot: int) -> None:
 
 
 @pasted
-def conclude(pointer: SearchPointer, slot: int, found: Neighbors, query: int) -> None:
+def conclude(pointer: SearchPointer, slot: int, found: Neighbors) -> None:
     """Write out a slot's answer and clear it for another query."""
     call_at(pointer[0].shorten, pointer, (slot, 1))
-    write_answer(pointer[0].best, slot, found, query)
+    write_answer(pointer[0].best, slot, found)
     pointer[0].shortlist.limits[slot] = np.inf
+
+
+@lean_kernel
+def is_too_coarse(search: Search, n_screened: int) -> bool:
+    """Whether a search has confirmed far more rows than it needs, out of this many for each query."""
+    n_slots = len(search.best.asked)
+    n_needed = n_slots * search.best.k + search.best.n_pairs[0]
+    n_extra = n_slots * (_MOST_CONFIRMED_EXTRA + _MOST_CONFIRMED_SHARE * n_screened)
+    return bool(search.n_confirmed[0] > _MOST_CONFIRMED_PER_NEIGHBOUR * n_needed + n_extra)
 
 
 @lean_kernel
 def conclude_all(search: Search, found: Neighbors) -> None:
     """Write out every slot's answer."""
     pointer = reference(search)
-    for slot in range(len(search.asked)):
-        conclude(pointer, slot, found, slot)
+    for slot in range(len(search.best.asked)):
+        conclude(pointer, slot, found)

@@ -27,7 +27,7 @@ from nearfit.runtime.lanes import (
     total,
 )
 from nearfit.search.dense.distances import COSINE_ZERO
-from nearfit.search.dense.points import COSINE, HAMMING, MINKOWSKI, Points, read_lanes, row_buffer, row_factor
+from nearfit.search.dense.points import COSINE, HAMMING, MINKOWSKI, Points, read_lanes, read_one, row_buffer, row_factor
 
 CLIP = 1e15
 # An upper bound that says nothing. Finite, so that it can be averaged and ranked.
@@ -39,6 +39,8 @@ ROUNDING = 2.0**-23
 # Minkowski powers are held between 2^-100 and 2^100.
 POWER_RANGE = 100.0
 _SAMPLE_ROWS = 65
+# Narrower rows are placed a number at a time. A partial vector would wait for memory that they do not need.
+_WIDEST_BY_NUMBER = 4
 # A cluster's squared radius is at most this share of its squared distance from the centre.
 _CLUSTER_TIGHTNESS = 1e-6
 # A cluster repays a pass of its own over the rows if it holds this many queries, or this share of them.
@@ -100,9 +102,24 @@ def fit_space(points: Points, kind: int, p: float) -> Space:
 
 
 @inlined
+def _place_narrow_row(space: Space, points: Points, row: int, out: Floats, at: int) -> tuple[float, float]:
+    peak = square = np.float32(0)
+    store(out, at, filled(np.float32(0)))
+    for column in range(points.width):
+        exact = (read_one(points, row, column) * row_factor(points, row) - space.centre[column]) * space.scale
+        placed = np.float32(min(max(exact, -CLIP), CLIP))
+        peak = max(peak, abs(placed))
+        square += placed * placed
+        out.flat[at + column] = placed
+    return peak, square  # type: ignore[return-value]
+
+
+@inlined
 def place_row(space: Space, points: Points, row: int, out: Floats, at: int) -> tuple[float, float]:
     """Write a row's coordinates, padded with zeros to whole vectors. Returns their peak and sum of squares."""
     factor = row_factor(points, row)
+    if points.width <= _WIDEST_BY_NUMBER:
+        return _place_narrow_row(space, points, row, out, at)
     peaks = squares = filled(np.float32(0))
     for column in range(0, points.width, LANES):
         exact = (read_lanes(points, row, column) * factor - load(space.centre, column)) * space.scale

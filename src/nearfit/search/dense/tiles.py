@@ -57,6 +57,7 @@ class Strip(NamedTuple):
     source: Value  # the address of the batch's query codes or, for BLAS, of its finished products
     stride: Value  # the bytes for each query there, and for each row in the panels
     first_query: Value  # the strip's first slot in the batch
+    n_queries: Value  # how many queries there are from that one on. The products of any others may be left out.
     tile: Value  # the tile's number in this call
     panels: Value  # the address of the tile's panels
     terms: Value  # the address of the tile's terms
@@ -120,6 +121,18 @@ def query_codes(builder: Builder, strip: Strip, query: int, step: Value, n_rows:
 def panel_offset(builder: Builder, strip: Strip, half: int, step: Value) -> Value:
     """How many bytes past `panels` a half's codes lie for the four columns from 4 · step."""
     return builder.add(builder.mul(strip.stride, I64(half * LANES)), builder.mul(step, I64(VECTOR_BYTES)))
+
+
+def by_four_queries(some_products: Callable[[Builder, Strip, range, int], Products]) -> TileProduct:
+    """A product from a function of four of a strip's queries and one half of the tile. Padding is skipped."""
+
+    def product(builder: Builder, strip: Strip) -> Iterator[Products]:
+        for first in range(0, STRIP, 4):
+            with builder.if_then(builder.icmp_signed(">", strip.n_queries, I64(first)), likely=True):
+                for half in range(2):
+                    yield some_products(builder, strip, range(first, first + 4), half)
+
+    return product
 
 
 def stored_products(builder: Builder, address: Value, stride: Value, kind: Vector) -> Products:

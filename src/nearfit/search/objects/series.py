@@ -10,8 +10,9 @@ from nearfit.runtime.arrays import Array, Floats, Ints, UserData, power_of_two_s
 from nearfit.runtime.jit import inlined, kernel, reordering_kernel
 from nearfit.runtime.lanes import LANES, filled, greatest, least, load, smaller, store, where
 from nearfit.runtime.threads import stop_if_cancelled
-from nearfit.search.best import Best, finish, in_batches, new_best, offer, trim
-from nearfit.search.index import Index, Neighbors
+from nearfit.search.answers import Answers
+from nearfit.search.best import Best, Request, finish, new_best, offer, trim
+from nearfit.search.index import Index
 
 _CELLS_PER_BATCH = 1 << 29
 _MOST_QUERIES_PER_BATCH = 64
@@ -27,6 +28,7 @@ class _PackedSeries(NamedTuple):
     starts: Ints  # (n_rows + 1,)
     shortest: int
     longest: int
+    scale: float  # a power of two that the values were multiplied by
 
 
 def as_series(item: UserData, row: int) -> Floats:
@@ -124,7 +126,7 @@ def _offer_nearest(
     costs = np.empty((rows.longest + 1, LANES))
     radii = np.empty(LANES)
     for first in range(0, len(order), LANES):
-        cut = best.worst[slot] ** 2 * (1 + _DISTANCE_ROUNDING)
+        cut = (best.worst[slot] * rows.scale) ** 2 * (1 + _DISTANCE_ROUNDING)
         if bounds[order[first]] > cut:
             break
         members = order[first : first + LANES]
@@ -143,7 +145,7 @@ def _offer_nearest(
         if _warp(query, group, radii, longest, cut, costs):
             for lane, row in enumerate(members):
                 length = rows.starts[row + 1] - rows.starts[row]
-                offer(best, slot, math.sqrt(costs[length, lane]), row)
+                offer(best, slot, math.sqrt(costs[length, lane]) / rows.scale, row)
             trim(best, slot)
 
 
@@ -168,9 +170,9 @@ class SeriesIndex(Index):
         self._check_channels(series)
         values = np.concatenate(list(series)).T
         lengths = [len(one) for one in series]
-        self._scale = power_of_two_scale(values)
-        scaled = np.ascontiguousarray(values * self._scale)
-        self._rows = _PackedSeries(scaled, np.append(0, np.cumsum(lengths)), min(lengths), max(lengths))
+        scale = power_of_two_scale(values)
+        scaled = np.ascontiguousarray(values * scale)
+        self._rows = _PackedSeries(scaled, np.append(0, np.cumsum(lengths)), min(lengths), max(lengths), scale)
 
     def _check_channels(self, series: Array) -> None:
         for row, one in enumerate(series):
@@ -180,19 +182,19 @@ class SeriesIndex(Index):
                     "Each series has shape (length, n_channels)."
                 )
 
-    def _search(self, X: Array, k: int) -> Neighbors:
+    def fill(self, X: Array, answers: Answers) -> None:
+        """Bound every row for each query, and warp those that the bounds leave."""
         self._check_channels(X)
 
-        def answer(batch: slice, found: Neighbors) -> None:
-            best = new_best(batch.stop - batch.start, k)
+        def answer(asked: Ints, request: Request) -> None:
+            best = new_best(asked, request)
             bounds = np.empty(self.n_rows)
-            for slot, series in enumerate(X[batch]):
+            for slot, series in enumerate(X[asked]):
                 stop_if_cancelled()
-                query = np.ascontiguousarray(series.T * self._scale)
+                query = np.ascontiguousarray(series.T * self._rows.scale)
                 _lower_bounds(query, self._rows, self._window, bounds)
                 _offer_nearest(query, self._rows, self._window, bounds, np.argsort(bounds), best, slot)
-            finish(best, found.of(batch))
-            found.distances[batch] /= self._scale
+            finish(best, request.found)
 
         cells_per_query = self._rows.values.size * len(X[0])
-        return in_batches(len(X), k, min(_MOST_QUERIES_PER_BATCH, _CELLS_PER_BATCH // cells_per_query + 1), answer)
+        answers.in_batches(min(_MOST_QUERIES_PER_BATCH, _CELLS_PER_BATCH // cells_per_query + 1), answer)

@@ -11,8 +11,9 @@ from rapidfuzz.distance import OSA, DamerauLevenshtein, JaroWinkler, LCSseq
 
 from nearfit.runtime.arrays import Array, Floats, Ints, spans
 from nearfit.runtime.threads import stop_if_cancelled
-from nearfit.search.best import Best, finish, in_batches, new_best, offer_pairs
-from nearfit.search.index import Index, Neighbors
+from nearfit.search.answers import Answers
+from nearfit.search.best import Best, Request, finish, new_best, offer_pairs
+from nearfit.search.index import Index
 from nearfit.search.objects.levenshtein import lengths_of, levenshtein_matrix
 
 # Lengths that are rarer than this share a block.
@@ -106,22 +107,19 @@ class StringIndex(Index):
         self._shortest = lengths[[rows[0] for rows in self._block_rows]]
         self._longest = lengths[[rows[-1] for rows in self._block_rows]]
 
-    def _search(self, X: Array, k: int) -> Neighbors:
+    def fill(self, X: Array, answers: Answers) -> None:
+        """Queries of about one length go together, since they rule out the same blocks."""
         lengths = lengths_of(X)
-        by_length = np.argsort(lengths, kind="stable")
 
-        def answer(batch: slice, found: Neighbors) -> None:
-            queries = by_length[batch]
-            best = new_best(len(queries), k)
-            self._offer_blocks(X[queries], lengths[queries, None], best)
-            nearest = Neighbors.empty(len(queries), k)
-            finish(best, nearest)
-            found.put(queries, nearest)
+        def answer(asked: Ints, request: Request) -> None:
+            best = new_best(asked, request)
+            self._offer_blocks(X[asked], lengths[asked, None], best)
+            finish(best, request.found)
 
         # A distance costs the product of the two strings' lengths in machine words.
         n_words = 1 + int(lengths.mean()) // _CHARACTERS_PER_WORD
         batch_size = max(_FEWEST_QUERIES_PER_BATCH, _MOST_QUERIES_PER_BATCH // n_words**2)
-        return in_batches(len(X), k, batch_size, answer)
+        answers.in_batches(batch_size, answer, order=np.argsort(lengths, kind="stable"))
 
     def _offer_blocks(self, queries: Array, lengths: Ints, best: Best) -> None:
         """Take the blocks from the nearest in length. `lengths` has shape (n_queries, 1)."""

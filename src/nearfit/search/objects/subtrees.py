@@ -10,8 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from nearfit.runtime.arrays import Array, Sparse
+from nearfit.search.answers import Answers
 from nearfit.search.dense.points import EUCLIDEAN
-from nearfit.search.index import Index, Neighbors
+from nearfit.search.index import Index
 from nearfit.search.objects.graphs import Graph
 from nearfit.search.sparse import SparseIndex
 
@@ -61,5 +62,6 @@ class SubtreeIndex(Index):
         shape = len(graphs), max(columns, default=0) + 1
         return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
 
-    def _search(self, X: Array, k: int) -> Neighbors:
-        return self._counts.query(self._count_patterns(X, learn=False), k)
+    def fill(self, X: Array, answers: Answers) -> None:
+        """Search among the counts."""
+        self._counts.fill(self._count_patterns(X, learn=False), answers)

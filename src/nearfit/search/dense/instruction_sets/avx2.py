@@ -16,12 +16,12 @@ from nearfit.search.dense.screen import Costs
 from nearfit.search.dense.tiles import (
     FLOATS,
     SEGMENT,
-    STRIP,
     WORD_BYTES,
     InstructionSet,
     Packing,
     Products,
     Strip,
+    by_four_queries,
     panel_offset,
     query_codes,
 )
@@ -31,7 +31,6 @@ _REGISTER_ROWS = 8
 _REGISTER_BYTES = 32
 _SHORT_SUMS = Vector(I16, 2 * _REGISTER_ROWS)
 _WIDE_SUMS = Vector(I32, _REGISTER_ROWS)
-_QUERIES_AT_ONCE = 4
 # A step is four columns.
 _STEPS_PER_SEGMENT = SEGMENT // WORD_BYTES
 
@@ -86,16 +85,10 @@ def _some_products(builder: Builder, strip: Strip, queries: range, half: int) ->
     return products
 
 
-def _product(builder: Builder, strip: Strip) -> Iterator[Products]:
-    for first in range(0, STRIP, _QUERIES_AT_ONCE):
-        for half in range(2):
-            yield _some_products(builder, strip, range(first, first + _QUERIES_AT_ONCE), half)
-
-
 AVX2 = InstructionSet(
     "avx2",
     is_available=lambda: has_feature("avx2"),
     packing=Packing(query_levels=63, query_offset=64, width_unit=4, short_sums=True),
-    product=_product,
+    product=by_four_queries(_some_products),
     costs=Costs(per_cell=0.008, per_row=0.25, per_neighbour=250),
 )

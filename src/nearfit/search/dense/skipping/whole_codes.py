@@ -1,0 +1,105 @@
+"""Whole rows at one byte a column, for a closer look at the few that a prefix does not rule out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+from numba.core.cgutils import alloca_once_value, for_range
+
+from nearfit.runtime import llvm
+from nearfit.runtime.arrays import Array, Floats, Ints, aligned_zeros, round_up, spans
+from nearfit.runtime.jit import inlined
+from nearfit.runtime.lanes import LANES, Lanes, load, lowest_bit
+from nearfit.runtime.llvm import I8, I32, I64, Builder, Context, NumbaType, Signature, Typed, Value, Values, Vector
+from nearfit.runtime.threads import thread_map
+from nearfit.search.dense.codes import encode_into, encode_queries
+from nearfit.search.dense.points import Points
+from nearfit.search.dense.shortlist import Search
+from nearfit.search.dense.sifting import SLACK, bounds_of
+from nearfit.search.dense.space import Space
+from nearfit.search.dense.tiles import ERROR, SCALE, SEGMENT, SQUARE, Packing
+
+_SIGNED_BYTES = Packing(query_levels=127, query_offset=0, width_unit=SEGMENT)
+_N_TERMS = 3
+_CELLS_PER_TASK = 1 << 20
+
+
+class WholeCodes(NamedTuple):
+    """Rows one after another. With a stride of 0 there are none, since the rows were not shortened."""
+
+    stride: int
+    codes: Array  # flat (n_places, stride) signed bytes
+    terms: Floats  # (3, n_places): each row's scale, ‖x̂‖² and e
+
+
+class WholeQueries(NamedTuple):
+    """A batch of queries in the same form."""
+
+    codes: Array  # flat (n_slots, stride)
+    terms: Floats  # (n_slots, QUERY_TERMS)
+    products: Floats  # (LANES,) scratch
+
+
+NO_WHOLE_CODES = WholeCodes(0, np.empty(0, np.uint8), np.empty((_N_TERMS, 0), np.float32))
+_NO_WHOLE_QUERIES = WholeQueries(np.empty(0, np.uint8), np.empty((0, 0), np.float32), np.empty(0, np.float32))
+
+
+def encode_whole_rows(space: Space, points: Points, order: Ints) -> WholeCodes:
+    """The codes of the rows numbered in `order`."""
+    stride = round_up(points.width, SEGMENT)
+    whole = WholeCodes(
+        stride, aligned_zeros((len(order) * stride,), np.uint8), np.empty((_N_TERMS, len(order)), np.float32)
+    )
+
+    def encode(places: slice) -> None:
+        rows = order[places].astype(np.int64)
+        terms = np.empty((len(rows), _N_TERMS), np.float32)
+        encode_into(space, points, rows, _SIGNED_BYTES, stride, whole.codes[places.start * stride :], terms)
+        whole.terms[:, places] = terms.T
+
+    thread_map(encode, spans(len(order), _CELLS_PER_TASK // stride))
+    return whole
+
+
+def encode_whole_queries(whole: WholeCodes, search: Search) -> WholeQueries:
+    """A search's queries, to go with some rows."""
+    if not whole.stride:
+        return _NO_WHOLE_QUERIES
+    codes, terms = encode_queries(search.space, search.queries, search.best.asked, _SIGNED_BYTES, whole.stride)
+    return WholeQueries(codes, terms, np.zeros(LANES, np.float32))
+
+
+@llvm.intrinsic
+def _dot(_: Context, left: NumbaType, right: NumbaType, n_bytes: NumbaType) -> Typed:
+    """The dot product of the signed bytes at two addresses. LLVM knows this pattern for every processor."""
+
+    def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
+        *addresses, size = arguments
+        sums = alloca_once_value(builder, Vector(I32, LANES)(None))
+        with for_range(builder, builder.udiv(size, I64(SEGMENT))) as segment:
+            offset = builder.mul(segment.index, I64(SEGMENT))
+            factors = [llvm.fetch(builder, address, offset, Vector(I8, SEGMENT)) for address in addresses]
+            products = builder.mul(*(builder.sext(codes, Vector(I32, SEGMENT)) for codes in factors))
+            evens, odds = (llvm.shuffle(builder, products, products, range(first, SEGMENT, 2)) for first in range(2))
+            builder.store(builder.add(builder.load(sums), builder.add(evens, odds)), sums)
+        return llvm.call(builder, f"llvm.vector.reduce.add.v{LANES}i32", I32, builder.load(sums))
+
+    return types.int32(types.int64, types.int64, types.int64), lower
+
+
+@inlined
+def whole_bounds(
+    whole: WholeCodes, queries: WholeQueries, slot: int, first_place: int, wanted: int
+) -> tuple[Lanes, Lanes]:
+    """Lower and upper bounds for the 16 rows from a place on. They hold only in the lanes of the mask `wanted`."""
+    query = np.int64(queries.codes.ctypes.data) + slot * whole.stride
+    first_row = np.int64(whole.codes.ctypes.data) + first_place * whole.stride
+    while wanted:
+        lane = lowest_bit(wanted)
+        wanted &= wanted - 1
+        queries.products[lane] = _dot(query, first_row + lane * whole.stride, whole.stride)
+    n_places = whole.terms.shape[1]
+    products = load(queries.products, 0) * load(whole.terms, SCALE * n_places + first_place)
+    squares = load(whole.terms, SQUARE * n_places + first_place)
+    errors = load(whole.terms, ERROR * n_places + first_place)
+    return bounds_of(products, squares, errors, queries.terms, slot, SLACK)
