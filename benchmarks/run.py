@@ -16,6 +16,7 @@ for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 SUITES = {
     "search": ["wide", "hard", "grid", "metrics", "scaling"],
     "skipping": ["skipping"],
+    "family": ["family", "growth"],
     "models": ["tuning", "linear", "kernels"],
     "objects": ["objects"],
     "accuracy": ["probabilities", "features"],

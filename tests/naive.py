@@ -125,3 +125,22 @@ def levenshtein(a, b):
         for j, right in enumerate(b, 1):
             line.append(min(previous[j] + 1, line[-1] + 1, previous[j - 1] + (left != right)))
     return line[-1]
+
+
+def gower(queries, rows, categorical):
+    """The mean over the columns that two rows both fill, for lists of cells with None in the gaps."""
+    ranges = []
+    for place, cells in enumerate(zip(*rows, strict=True)):
+        known = [cell for cell in cells if cell is not None]
+        ranges.append(None if place in categorical or not known else max(known) - min(known))
+
+    def term(a, b, place):
+        if place in categorical:
+            return float(a != b)
+        return abs(a - b) / ranges[place] if ranges[place] else 0.0
+
+    def distance(query, row):
+        terms = [term(a, b, place) for place, (a, b) in enumerate(zip(query, row, strict=True)) if None not in (a, b)]
+        return sum(terms) / len(terms) if terms else np.inf
+
+    return np.array([[distance(query, row) for row in rows] for query in queries])

@@ -7,7 +7,11 @@ import numpy as np
 import polars as pl
 from PIL import Image
 from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import nearfit
 
@@ -27,6 +31,7 @@ TABLE = pl.DataFrame(
     }
 )
 
+GAPPY = np.where(X > 0.9, np.nan, X)
 WIDE = np.sin(np.arange(30 * 210.0) ** 1.5).reshape(30, 210)
 # These download a network, so they need the `embed` extra.
 PRETRAINED = {"auto_pretrained_text", "auto_pretrained_images"}
@@ -63,6 +68,7 @@ def cases(folder):
     zoned = pl.Series("when", hours).dt.replace_time_zone("UTC").dt.convert_time_zone("Europe/Paris")
     photos = pictures(folder, "photo")
     long = [WORDS[0] * 70 + " the end", *WORDS[1:]]  # The first passes the length that the network declares.
+    steps = SimpleImputer(add_indicator=True), StandardScaler(), PCA(3)
     return {
         "search": (nearfit.NearestNeighbors(metric="mahalanobis"), X, None),
         "classifier": (nearfit.KNeighborsClassifier(4, beta=2, tie_break="random", random_state=0), X, LABELS),
@@ -81,6 +87,18 @@ def cases(folder):
         "ridge_classifier": (nearfit.RidgeClassifierCV([1, 5]), X, LABELS),
         "kernel_ridge": (nearfit.KernelRidge(kernel="laplacian"), X, NUMBERS),
         "kernel_ridge_cv": (nearfit.KernelRidgeCV(kernel="rbf", n_landmarks=9), sparse.csr_array(X), NUMBERS),
+        "graph": (nearfit.KNeighborsTransformer(n_neighbors=2), X, None),
+        "radius_graph": (nearfit.RadiusNeighborsTransformer(radius=1.2), X, None),
+        "radius_classifier": (nearfit.RadiusNeighborsClassifier(1.2, outlier_label="most_frequent"), X, LABELS),
+        "radius_regressor": (nearfit.RadiusNeighborsRegressor(1.2, weights="tricube"), X, NUMBERS),
+        "outliers": (nearfit.LocalOutlierFactor(4, novelty=True), X, None),
+        "centroids": (nearfit.NearestCentroid(shrink_threshold=0.1), X, LABELS),
+        "density": (nearfit.KernelDensity(bandwidth="loo"), X, None),
+        "imputer": (nearfit.KNNImputer(add_indicator=True), GAPPY, None),
+        "plain_ridge_classifier": (nearfit.RidgeClassifier(), X, LABELS),
+        "gower": (nearfit.KNeighborsClassifier(3, metric="gower"), TABLE, LABELS),
+        "auto_gower": (nearfit.AutoRegressor(model="knn", metric="gower"), TABLE, NUMBERS),
+        "pipeline": (make_pipeline(*steps, nearfit.Ridge()), GAPPY, NUMBERS),
         "auto_kernels": (nearfit.AutoRegressor(members=["kernel"]), TABLE, NUMBERS),
         "auto_trees": (nearfit.AutoClassifier(members=["trees"]), many[:80], many_numbers[:80] > 1),
         "table_encoder": (nearfit.TableEncoder(), TABLE, LABELS),
@@ -118,11 +136,8 @@ def fit(model, rows, y):
 
 
 def outputs(model, rows):
-    method = next(
-        name
-        for name in ("predict_proba", "predict_interval", "predict", "transform", "kneighbors")
-        if hasattr(model, name)
-    )
+    methods = ["score_samples", "predict_proba", "predict_interval", "decision_function", "predict", "transform"]
+    method = next(name for name in (*methods, "kneighbors") if hasattr(model, name))
     found = getattr(model, method)(rows[:5])
     return found[:, :20].toarray() if sparse.issparse(found) else np.asarray(found)
 

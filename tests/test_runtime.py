@@ -98,7 +98,7 @@ def test_amx_compiles_to_its_instructions():
         @njit("int64(int64)")
         def use(n):
             set_up()
-            return test_strip((n, n, n, n, n, n, n), n, 1.0, n)
+            return test_strip((n, n, n, n, n, n, n, n), n, 1.0, n)
 
         assembly = use.inspect_asm(use.signatures[0])
         print(all(name in assembly for name in ("ldtilecfg", "tileloadd", "tdpbusd", "tilestored")))

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import sys
 import threading
 import time
 
@@ -142,6 +143,7 @@ def test_a_worker_dies_in_the_middle(client):
     assert_array_equal(found, nearfit.NearestNeighbors(9).fit(X).kneighbors(X))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps memory apart from mapped files")
 def test_a_mapped_file_twice_the_memory_cap(folder):
     cap, width = 1 << 30, 512
     rows = np.lib.format.open_memmap("X.npy", "w+", np.float64, (2 * cap // (8 * width), width))

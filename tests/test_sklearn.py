@@ -17,12 +17,14 @@ import nearfit
 
 NAMES = ["NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsClassifierCV"]
 NAMES += ["KNeighborsRegressorCV", "LocalLinearRegressor", "LinearRegression", "Ridge", "RidgeCV", "RidgeClassifierCV"]
-NAMES += ["KernelRidge", "KernelRidgeCV"]
+NAMES += ["KernelRidge", "KernelRidgeCV", "RidgeClassifier", "NearestCentroid", "KernelDensity", "KNNImputer"]
+NAMES += ["KNeighborsTransformer", "RadiusNeighborsTransformer", "RadiusNeighborsClassifier"]
+NAMES += ["RadiusNeighborsRegressor", "LocalOutlierFactor"]
 X = np.random.default_rng(0).normal(size=(90, 3))
 
 
-@parametrize_with_checks([getattr(nearfit, name)() for name in NAMES])
-@pytest.mark.filterwarnings("ignore::nearfit.GridEdgeWarning")
+@parametrize_with_checks([getattr(nearfit, name)() for name in NAMES] + [nearfit.LocalOutlierFactor(novelty=True)])
+@pytest.mark.filterwarnings("ignore::nearfit.GridEdgeWarning", "ignore:n_neighbors will be set")
 def test_conventions(estimator, check):
     check(estimator)
 
@@ -89,3 +91,11 @@ def test_data_frames_keep_their_names(frame, name):
     assert model.score(table[["a", "b"]], table["y"]) > 0.9
     with pytest.raises(ValueError, match="same order"):
         model.predict(table[["b", "a"]])
+
+
+def test_a_class_that_only_scikit_learn_has_is_pointed_to():
+    with pytest.raises(ImportError, match=r"from sklearn\.linear_model import Lasso"):
+        from nearfit import Lasso  # noqa: F401
+    with pytest.raises(AttributeError, match=r"from sklearn\.cluster import KMeans"):
+        _ = nearfit.KMeans
+    assert not hasattr(nearfit, "Lasso")

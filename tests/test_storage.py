@@ -5,18 +5,31 @@ import zipfile
 from contextlib import chdir, suppress
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.decomposition import PCA
+from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import (
+    MaxAbsScaler,
+    MinMaxScaler,
+    Normalizer,
+    QuantileTransformer,
+    RobustScaler,
+    StandardScaler,
+)
 
 import nearfit
 from nearfit.estimators.base import stored_state
 from nearfit.storage.archive import FORMAT
 
-from saved_models import LABELS, PRETRAINED, X, cases, fit, outputs
-from support import ROOT, needs_posix, python
+from saved_models import GAPPY, LABELS, PRETRAINED, X, cases, fit, outputs
+from support import ROOT, needs_posix, python, run
 
 FIXTURES = sorted((ROOT / "tests" / "formats").glob("*/*.nearfit"))
 
@@ -148,7 +161,8 @@ FORGED += [
     "auto_vectors",
     "command_line",
 ]
-FORGED_SINCE_FORMAT_2 = ["kernel_ridge", "kernel_ridge_cv", "auto_kernels", "auto_trees"]
+FORGED_SINCE_FORMAT_2 = ["kernel_ridge", "kernel_ridge_cv", "auto_kernels", "auto_trees", "graph", "radius_classifier"]
+FORGED_SINCE_FORMAT_2 += ["outliers", "centroids", "density", "imputer", "gower", "auto_gower", "pipeline"]
 N_FORGERIES = 60
 VALUES = [None, -1, 0, 10**9, 0.0, 1e308, True, "x", [], {"float": "nan"}, {"float": "inf"}, {"array": "arrays/0.npy"}]
 VALUES += [{"dict": []}, {"same": 0}]
@@ -237,3 +251,44 @@ def test_a_full_disk_or_a_kill_leaves_the_earlier_file(fault, folder):
             nearfit.save(model, "m")
     """)
     assert (folder / "m").read_text("utf-8") == "earlier"
+
+
+@pytest.mark.parametrize("strategy", ["median", "constant"])
+def test_a_pipeline_keeps_its_names_and_its_answers(strategy, folder):
+    frame = pd.DataFrame(GAPPY).add_prefix("x")
+    scalers = make_pipeline(RobustScaler(), MinMaxScaler(clip=True), MaxAbsScaler(), StandardScaler(with_std=False))
+    steps = SimpleImputer(strategy=strategy), scalers, "passthrough", Normalizer(), PCA(0.9, whiten=True)
+    model = make_pipeline(*steps, nearfit.KNeighborsClassifierCV([1, 3])).set_output(transform="pandas")
+    nearfit.save(model.fit(frame, LABELS), "m")
+    loaded = nearfit.load("m")
+    assert repr(loaded) == repr(model)
+    assert_array_equal(loaded.predict_proba(frame), model.predict_proba(frame))
+    assert loaded[:-1].transform(frame).equals(model[:-1].transform(frame))
+    frame.assign(y=LABELS).to_csv("t.csv", index=False)
+    assert run("predict", "m", "t.csv").stdout.count("\n") == 31
+    assert "error" in run("evaluate", "m", "t.csv", "--target", "y").stdout
+    assert python("import nearfit; print(len(nearfit.load('m')))") == "6\n"
+
+
+def test_any_other_step_is_refused_by_name(folder):
+    with pytest.raises(ValueError, match="'quantiletransformer' is a QuantileTransformer"):
+        nearfit.save(make_pipeline(QuantileTransformer(n_quantiles=5), nearfit.Ridge()).fit(X, X[:, 0]), "m")
+    with pytest.raises(NotFittedError):
+        nearfit.save(make_pipeline(StandardScaler(), nearfit.Ridge()), "m")
+    assert not list(folder.iterdir())
+
+
+def test_a_large_model_s_rows_can_be_mapped(folder):
+    rows = np.random.default_rng(0).random((30_000, 50), np.float32)
+    model = nearfit.KNeighborsRegressor().fit(rows, rows[:, 0])
+    nearfit.save(model, "m")
+    mapped = nearfit.load("m", mmap=True)
+    assert isinstance(mapped._X, np.memmap) and mapped._X.flags.aligned
+    assert_array_equal(mapped.predict(rows[:99]), model.predict(rows[:99]))
+    nearfit.save(mapped.partial_fit(rows[:9], rows[:9, 1]), "more")
+    assert nearfit.load("more").n_samples_fit_ == 30_009
+    damaged = bytearray((folder / "m").read_bytes())
+    damaged[3_000_000] ^= 1
+    (folder / "damaged").write_bytes(damaged)
+    with pytest.raises(ValueError, match="damaged"):
+        nearfit.load("damaged", mmap=True)

@@ -15,7 +15,7 @@ from nearfit.estimators.rows import objects_in
 from nearfit.runtime.arrays import Array, Floats, Matrix, RowChoice, UserData
 from nearfit.runtime.stored import Shape, require
 from nearfit.search.dense.points import require_finite
-from nearfit.search.metrics import Metric
+from nearfit.search.metrics import Metric, RowKind
 from nearfit.tables.columns import Column
 from nearfit.tables.memory import has_names, learn_table, read_known
 from nearfit.tables.table import Table, Text
@@ -71,11 +71,16 @@ def _evenly_scaled(sample: Array) -> bool:
     return bool(spreads.max() < _WIDEST_SPREAD * np.quantile(spreads, 0.75) and is_flag.mean() < _MOST_FLAGS)
 
 
+def _block_metric(metric: str | None) -> str | None:
+    """The metric, unless it is one on whole tables."""
+    return None if metric is None or Metric.parse(metric).row_kind is RowKind.TABLE else metric
+
+
 def _is_vectors(X: UserData, metric: str | None) -> bool:
     """Whether X is a matrix whose rows are used as they are."""
     if sparse.issparse(X):
         return True
-    if not (_is_dense_matrix(X) and X.size):
+    if not (_is_dense_matrix(X) and X.size) or metric != _block_metric(metric):
         return False
     return bool(metric) or (X.shape[1] > _SURELY_VECTORS and _evenly_scaled(X[_sample_of(len(X))]))
 
@@ -158,6 +163,9 @@ class Intake:
         all_numbers = bool(used) and all(
             roles[name] == "number" and not gaps_in(table.columns[name]).any() for name in used
         )
+        if metric != _block_metric(metric):
+            intake = cls(metric, metric_params, columns, roles, has_names(X), _media_encoders(roles, encoder))
+            return intake, intake.read_table(table)
         if metric and used and not all_numbers:
             raise ValueError(f"The metric {metric!r} needs columns of numbers with no gaps.")
         medians = None
@@ -197,6 +205,11 @@ class Intake:
     def holds_objects(self) -> bool:
         """Whether each row is a string, a series or a graph."""
         return self.metric is not None and Metric.parse(self.metric).compares_objects
+
+    @property
+    def block_metric(self) -> str | None:
+        """The user's metric, if it applies to blocks and not to the table."""
+        return _block_metric(self.metric)
 
     @property
     def block_names(self) -> set[str]:

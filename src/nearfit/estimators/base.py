@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
@@ -45,6 +45,12 @@ class Estimator(BaseEstimator):
     feature_names_in_: Annotated[Array, MayBeAbsent]
     origin_: Annotated[Origin, MayBeAbsent]  # from the command line
     _sklearn_output_config: Annotated[dict[str, str], MayBeAbsent]  # from `set_output`
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn reads the constructor's signature at every call, which costs more than a small fit."""
+        return list(super()._get_param_names())
 
     def __getstate__(self) -> dict[str, Any]:
         return stored_state(self)

@@ -1,21 +1,20 @@
-"""Least squares and ridge at a given penalty."""
+"""Ordinary least squares."""
 
-from numbers import Real
 from typing import ClassVar, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils._param_validation import Interval
 
 from nearfit.estimators.base import fitting
-from nearfit.estimators.linear_base import SHARED_CONSTRAINTS, LinearRegressor, checked_alphas, require_numbers
+from nearfit.estimators.linear_base import SHARED_CONSTRAINTS, require_numbers
+from nearfit.estimators.linear_growing import GrowingLinear
 from nearfit.linear.design import Design
 from nearfit.linear.inference import CoefficientTable
+from nearfit.linear.running import RunningSums
 from nearfit.linear.solve import Solution, solve, solve_positive
 from nearfit.runtime.arrays import Floats, UserData
 
 
-class LinearRegression(LinearRegressor):
+class LinearRegression(GrowingLinear):
     """Ordinary least squares, with standard errors.
 
     Minimises ‖Xw + b - y‖² over the coefficients w and the intercept b. If columns are dependent, the answer is
@@ -120,9 +119,15 @@ class LinearRegression(LinearRegressor):
         solution = solver(design, 0.0)
         self._adopt([solution], design.n_rows, one_target=y.ndim == 1)
         self._estimate_errors(design, solution)
+        self._keep_sums(design, solution.summary)
         return self
 
-    def _estimate_errors(self, design: Design, solution: Solution) -> None:
+    def _solve_from(self, sums: RunningSums, *, is_flat: bool) -> None:
+        solution = sums.solve(0.0, positive=self.positive)
+        self._adopt([solution], sums.n_rows, one_target=is_flat)
+        self._estimate_errors(sums, solution)
+
+    def _estimate_errors(self, design: Design | RunningSums, solution: Solution) -> None:
         self.rank_ = None if np.isnan(solution.dof) else int(solution.dof)
         n_intercepts = 1 if design.intercept else 0
         self.residual_dof_ = design.n_weighted_rows - n_intercepts - (self.rank_ or 0)
@@ -223,132 +228,3 @@ class LinearRegression(LinearRegressor):
         require_numbers("residual_dof_", self.residual_dof_, (), finite=True)
         if self.rank_ is not None and self.rank_ not in range(self.n_features_in_ + 1):
             raise ValueError("its rank_ is not a count of columns")
-
-
-class Ridge(LinearRegressor):
-    """Least squares with a penalty on the size of the coefficients.
-
-    Minimises ‖Xw + b - y‖² + alpha ‖w‖² over the coefficients w and the intercept b. A penalty λ on the mean squared
-    error of n rows is alpha = nλ. The rows or the columns must number at most 30,000, unless X is sparse.
-
-    Parameters
-    ----------
-    alpha : float or array-like of shape (n_targets,), default=1.0
-        The penalty, or one for each target. It may not be negative, and 0 is least squares.
-    fit_intercept : bool, default=True
-        Whether to fit an intercept, which is not penalised. Beside one, a column that varies only by rounding
-        counts as constant, and gets a coefficient of 0.
-    copy_X : bool, default=True
-        Accepted as in scikit-learn, and ignored: X is never changed.
-    max_iter : int, default=None
-        Accepted as in scikit-learn, and ignored.
-    tol : float, default=1e-4
-        Accepted as in scikit-learn, and ignored: the answer always has full accuracy.
-    solver : str, default="auto"
-        Accepted as in scikit-learn, and ignored: the fastest method that is accurate for the data is used.
-    positive : bool, default=False
-        Whether to forbid negative coefficients.
-    random_state : int or RandomState, default=None
-        Accepted as in scikit-learn, and ignored: nothing is random.
-    n_jobs : int, default=None
-        The number of threads that pass over the rows. None and -1 use every core that the process is allowed.
-
-    Attributes
-    ----------
-    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
-        The coefficients. They have two axes if there are several targets.
-    intercept_ : float or ndarray of shape (n_targets,)
-        The intercept, or 0.0 if none is fitted.
-    dof_ : float or ndarray of shape (n_targets,)
-        The degrees of freedom, Σ s² / (s² + alpha) over the singular values s of X, for each alpha given. NaN with
-        `positive`, and for sparse data of over 2,000 rows and columns that is solved by iteration.
-    n_iter_ : int
-        Always 1.
-    n_features_in_ : int
-        The number of columns seen in `fit`.
-    feature_names_in_ : ndarray of shape (n_features,)
-        Their names. Present only if X was a data frame whose column names are all strings.
-    n_samples_fit_ : int
-        The number of rows seen in `fit`.
-
-    Examples
-    --------
-    >>> from nearfit import Ridge
-    >>> model = Ridge(alpha=2).fit([[-1], [1]], [7, 13])
-    >>> model.coef_.round(2), round(model.dof_, 2)
-    (array([1.5]), 0.5)
-    >>> model.predict([[2]]).round(2)
-    array([13.])
-    """
-
-    _parameter_constraints: ClassVar = {
-        **SHARED_CONSTRAINTS,
-        "positive": ["boolean"],
-        "alpha": [Interval(Real, 0, None, closed="left"), "array-like"],
-    }
-    alpha: UserData
-    positive: bool
-
-    dof_: float | Floats
-    n_iter_: int
-
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-
-    @fitting
-    def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
-        """Find the coefficients.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, Dask collection} of shape (n_rows, n_features)
-            Finite numbers. X is never changed, and a NumPy array or memory map is read in place.
-        y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            The targets.
-        sample_weight : float or array-like of shape (n_rows,), default=None
-            The weight of each row's squared error. None gives every row 1.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        design, _ = self._read(X, y, sample_weight, may_iterate=not self.positive)
-        alphas = checked_alphas(self.alpha).tolist()
-        solver = solve_positive if self.positive else solve
-        if len(alphas) == 1:
-            solutions = [solver(design, alphas[0])]
-            self.dof_ = solutions[0].dof
-        elif len(alphas) == design.n_targets:
-            designs = self._one_design_per_target(design)
-            solutions = [solver(one_target, alpha) for one_target, alpha in zip(designs, alphas, strict=True)]
-            self.dof_ = np.array([solution.dof for solution in solutions], np.float64)
-        else:
-            raise ValueError(f"There are {design.n_targets} targets but {len(alphas)} values of alpha.")
-        self.n_iter_ = 1
-        self._adopt(solutions, design.n_rows, one_target=design.n_targets == 1)
-        return self
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        require_numbers("dof_", self.dof_, (), self._target_shape)

@@ -5,19 +5,17 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.class_weight import compute_class_weight
 
 from nearfit.estimators.base import fitting, predicting
 from nearfit.estimators.linear_base import LinearRegressor, require_numbers
+from nearfit.estimators.linear_classifier import LinearClassifier
 from nearfit.estimators.linear_scorers import Scorer, class_probabilities
 from nearfit.estimators.linear_tuned import TUNING_CONSTRAINTS, TunedRidge
-from nearfit.estimators.scoring import Classifier
-from nearfit.estimators.targets import encode_labels, label_targets, row_weights
 from nearfit.linear.design import Design
-from nearfit.runtime.arrays import Array, Floats, Ints, UserData
+from nearfit.runtime.arrays import Floats, UserData
 from nearfit.selection.folds import Fold
 from nearfit.selection.losses import CLASS_LOSSES, NUMBER_LOSSES
-from nearfit.tuning.ridge import class_columns, class_scores, fit_temperatures
+from nearfit.tuning.ridge import fit_temperatures
 
 
 class RidgeCV(TunedRidge, LinearRegressor):
@@ -173,7 +171,7 @@ class RidgeCV(TunedRidge, LinearRegressor):
         self._adopt([choice.solution for choice in choices], design.n_rows, one_target=False)
 
 
-class RidgeClassifierCV(Classifier, TunedRidge):
+class RidgeClassifierCV(TunedRidge, LinearClassifier):
     """A linear classifier: ridge regression onto ±1 for each class, with its penalty chosen on held-out rows.
 
     The class with the greatest score is predicted. Probabilities are a softmax of the scores, whose temperature is
@@ -258,9 +256,6 @@ class RidgeClassifierCV(Classifier, TunedRidge):
         "loss": [StrOptions({*NUMBER_LOSSES, *CLASS_LOSSES})],
         "class_weight": [dict, StrOptions({"balanced"}), None],
     }
-    class_weight: dict[UserData, float] | str | None
-
-    classes_: Array
     beta_: float
 
     def __init__(
@@ -307,63 +302,13 @@ class RidgeClassifierCV(Classifier, TunedRidge):
         self
             The fitted estimator.
         """
-        rows = self._training_matrix(X)
-        n_rows = rows.shape[0]
-        labels = label_targets(self, y, n_rows, many_outputs=False)
-        weights = row_weights(sample_weight, n_rows)
-        self.classes_, codes = encode_labels(labels)
-        if len(self.classes_) < 2:
-            raise ValueError("A classifier needs at least 2 classes, but y has only one class.")
-        if self.class_weight is not None:
-            weights = self._with_class_weights(weights, labels, codes)
-
-        design = self._design(rows, class_columns(codes, len(self.classes_)), weights)
+        design, labels, codes = self._read_labels(X, y, sample_weight)
         held_out = self._hold_out(design, self._folds(design, y, groups, codes))
         choice = self._choose(held_out, X, labels)
         self._record(held_out, choice)
         self.beta_ = float(fit_temperatures(held_out, np.array([choice.alpha]))[0])
-        self._adopt([choice.solution], n_rows, one_target=False)
+        self._adopt([choice.solution], design.n_rows, one_target=False)
         return self
-
-    def _with_class_weights(self, weights: Floats | None, labels: Array, codes: Ints) -> Floats | None:
-        by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=labels, sample_weight=weights)
-        # Balancing a class that has no weight divides by zero.
-        by_row = np.nan_to_num(by_class, posinf=0)[codes]
-        return row_weights(by_row if weights is None else by_row * weights, len(codes))
-
-    @predicting
-    def decision_function(self, X: UserData) -> Floats:
-        """Each class's score: X @ coef_.T + intercept_.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, Dask collection} of shape (n_queries, n_features)
-            Finite numbers, in the columns that `fit` was given.
-
-        Returns
-        -------
-        ndarray of shape (n_queries, n_classes) or (n_queries,)
-            The scores. Two classes have only the second's, which is positive where that class is predicted.
-        """
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    @predicting
-    def predict(self, X: UserData) -> Array:
-        """The class with the greatest score.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix, Dask collection} of shape (n_queries, n_features)
-            Finite numbers, in the columns that `fit` was given.
-
-        Returns
-        -------
-        ndarray of shape (n_queries,)
-            Labels from `classes_`. A tie goes to the first.
-        """
-        labels: Array = self.classes_[class_scores(self._scores(X)).argmax(axis=1)]
-        return labels
 
     @predicting
     def predict_proba(self, X: UserData) -> Floats:
@@ -383,10 +328,7 @@ class RidgeClassifierCV(Classifier, TunedRidge):
 
     def _check_state(self) -> None:
         super()._check_state()
-        if not (isinstance(self.classes_, np.ndarray) and self.classes_.ndim == 1 and len(self.classes_) >= 2):
-            raise ValueError("its classes_ does not list two or more classes")
-        n_targets = 1 if len(self.classes_) == 2 else len(self.classes_)
-        require_numbers("coef_", self.coef_, (n_targets, self.n_features_in_))
+        require_numbers("coef_", self.coef_, (self._n_targets, self.n_features_in_))
         require_numbers("beta_", self.beta_, (), finite=True)
         if self.beta_ <= 0:
             raise ValueError("its beta_ is not positive")

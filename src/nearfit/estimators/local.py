@@ -9,11 +9,11 @@ from sklearn.utils import Tags, assert_all_finite
 from sklearn.utils._param_validation import Interval
 
 from nearfit.estimators.base import predicting
+from nearfit.estimators.growing_votes import GrowingRegressor
 from nearfit.estimators.voting import VOTE_CONSTRAINTS
-from nearfit.estimators.voting_models import VotingRegressor
 from nearfit.runtime.arrays import Array, Floats, UserData
 from nearfit.runtime.shards import is_dask
-from nearfit.search.metrics import Metric
+from nearfit.search.metrics import Metric, RowKind
 from nearfit.voting.local import LocalRidge
 from nearfit.voting.neighbourhoods import Neighbourhood
 from nearfit.voting.vote import WeightFunction
@@ -21,7 +21,7 @@ from nearfit.voting.vote import WeightFunction
 _DEFAULT_K = 30
 
 
-class LocalLinearRegressor(VotingRegressor):
+class LocalLinearRegressor(GrowingRegressor):
     """Regression by a ridge fit to each query's nearest training rows.
 
     Unlike a mean of the neighbours, the fit follows a trend, also at the edge of the data. The neighbours' kernel
@@ -126,7 +126,7 @@ class LocalLinearRegressor(VotingRegressor):
         return max(1, min(_DEFAULT_K, int(self._finder.total_weight)))
 
     def _rows(self, X: UserData, metric: Metric, *, reset: bool) -> Array:
-        if metric.is_precomputed or metric.compares_objects or is_dask(X):
+        if metric.is_precomputed or metric.row_kind is RowKind.TABLE or metric.compares_objects or is_dask(X):
             raise ValueError("A local linear model needs rows of numbers in memory, and a metric on them.")
         rows: Array = self._matrix(X, reset=reset, accept_sparse=False)
         # These metrics may accept gaps, but a fit cannot. The search checks for the others.
@@ -144,11 +144,7 @@ class LocalLinearRegressor(VotingRegressor):
 
     def _training_rows(self) -> Array:
         """All the (n_samples, n_features) rows that were given, those of weight 0 too."""
-        if self._kept is None:
-            return np.asarray(self._X)
-        numbers, weightless = self._weightless(self._kept)
-        order = np.argsort(np.concatenate([self._kept, numbers]))
-        rows: Array = np.concatenate([self._X, weightless])[order]
+        rows = np.asarray(self._all_rows())
         assert_all_finite(rows, input_name="X")
         return rows
 
@@ -166,6 +162,8 @@ class LocalLinearRegressor(VotingRegressor):
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
             The predictions, in float64.
         """
+        if self._has_parts:
+            return self._as_one().predict(X)
         queries = self._queries(X)
         rows = self._training_rows() if queries.rows is None else np.asarray(queries.rows)
         predictions = np.empty((queries.n_rows, self._ridge.n_outputs))

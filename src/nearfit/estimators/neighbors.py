@@ -4,13 +4,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from nearfit.estimators.growing_votes import GrowingClassifier, GrowingRegressor
 from nearfit.estimators.voting import VOTE_CONSTRAINTS
-from nearfit.estimators.voting_models import CLASSIFIER_CONSTRAINTS, VotingClassifier, VotingRegressor
+from nearfit.estimators.voting_models import CLASSIFIER_CONSTRAINTS
 from nearfit.runtime.arrays import UserData
 from nearfit.voting.vote import WeightFunction
 
 
-class KNeighborsClassifier(VotingClassifier):
+class KNeighborsClassifier(GrowingClassifier):
     """Classification by a vote of the k nearest training rows.
 
     Rows tied at the k-th distance share the last places, so the order of the rows never matters. A row that cannot
@@ -50,6 +51,7 @@ class KNeighborsClassifier(VotingClassifier):
           "sqeuclidean".
         - Dense numbers: "seuclidean", "mahalanobis", "correlation", "haversine", "nan_euclidean" and scikit-learn's
           other names.
+        - Frames of numbers, dates, categories and gaps: "gower".
         - Strings: "levenshtein", "damerau", "normalized_levenshtein" and "jaro_winkler".
         - Series of any lengths: "dtw". Graphs: "wl" and "graph_edit".
         - Anything: a function of two rows, or "kernel".
@@ -59,7 +61,8 @@ class KNeighborsClassifier(VotingClassifier):
     metric_params : dict, default=None
         The metric's own arguments: column weights "w" for the Minkowski metrics; "V" or "VI" for "seuclidean" and
         "mahalanobis", which are otherwise learned; "window" for "dtw"; "iterations", "node_label" and
-        "edge_label" for graphs; the function "kernel"; or keywords for your own function.
+        "edge_label" for graphs; the "categorical" columns of codes for "gower"; the function "kernel"; or keywords for
+        your own function.
     n_jobs : int, default=None
         The number of threads. None and -1 use every core that the process is allowed.
     device : str or torch.device, default=None
@@ -142,7 +145,7 @@ class KNeighborsClassifier(VotingClassifier):
         self.device = device
 
 
-class KNeighborsRegressor(VotingRegressor):
+class KNeighborsRegressor(GrowingRegressor):
     """Regression by the weighted mean of the targets of the k nearest training rows.
 
     Rows tied at the k-th distance share the last places, so the order of the rows never matters. A row that cannot
@@ -173,6 +176,7 @@ class KNeighborsRegressor(VotingRegressor):
           "sqeuclidean".
         - Dense numbers: "seuclidean", "mahalanobis", "correlation", "haversine", "nan_euclidean" and scikit-learn's
           other names.
+        - Frames of numbers, dates, categories and gaps: "gower".
         - Strings: "levenshtein", "damerau", "normalized_levenshtein" and "jaro_winkler".
         - Series of any lengths: "dtw". Graphs: "wl" and "graph_edit".
         - Anything: a function of two rows, or "kernel".
@@ -182,7 +186,8 @@ class KNeighborsRegressor(VotingRegressor):
     metric_params : dict, default=None
         The metric's own arguments: column weights "w" for the Minkowski metrics; "V" or "VI" for "seuclidean" and
         "mahalanobis", which are otherwise learned; "window" for "dtw"; "iterations", "node_label" and
-        "edge_label" for graphs; the function "kernel"; or keywords for your own function.
+        "edge_label" for graphs; the "categorical" columns of codes for "gower"; the function "kernel"; or keywords for
+        your own function.
     n_jobs : int, default=None
         The number of threads. None and -1 use every core that the process is allowed.
     device : str or torch.device, default=None

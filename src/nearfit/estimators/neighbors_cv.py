@@ -71,6 +71,7 @@ class KNeighborsClassifierCV(TunedVoting, VotingClassifier):
           "sqeuclidean".
         - Dense numbers: "seuclidean", "mahalanobis", "correlation", "haversine", "nan_euclidean" and scikit-learn's
           other names.
+        - Frames of numbers, dates, categories and gaps: "gower".
         - Strings: "levenshtein", "damerau", "normalized_levenshtein" and "jaro_winkler".
         - Series of any lengths: "dtw". Graphs: "wl" and "graph_edit".
         - Anything: a function of two rows, or "kernel".
@@ -80,7 +81,8 @@ class KNeighborsClassifierCV(TunedVoting, VotingClassifier):
     metric_params : dict, default=None
         The metric's own arguments: column weights "w" for the Minkowski metrics; "V" or "VI" for "seuclidean" and
         "mahalanobis", which are otherwise learned; "window" for "dtw"; "iterations", "node_label" and
-        "edge_label" for graphs; the function "kernel"; or keywords for your own function.
+        "edge_label" for graphs; the "categorical" columns of codes for "gower"; the function "kernel"; or keywords for
+        your own function.
         "window" may list several candidates, and the best is chosen.
     n_jobs : int, default=None
         The number of threads. None and -1 use every core that the process is allowed.
@@ -253,6 +255,7 @@ class KNeighborsRegressorCV(TunedVoting, VotingRegressor):
           "sqeuclidean".
         - Dense numbers: "seuclidean", "mahalanobis", "correlation", "haversine", "nan_euclidean" and scikit-learn's
           other names.
+        - Frames of numbers, dates, categories and gaps: "gower".
         - Strings: "levenshtein", "damerau", "normalized_levenshtein" and "jaro_winkler".
         - Series of any lengths: "dtw". Graphs: "wl" and "graph_edit".
         - Anything: a function of two rows, or "kernel".
@@ -262,7 +265,8 @@ class KNeighborsRegressorCV(TunedVoting, VotingRegressor):
     metric_params : dict, default=None
         The metric's own arguments: column weights "w" for the Minkowski metrics; "V" or "VI" for "seuclidean" and
         "mahalanobis", which are otherwise learned; "window" for "dtw"; "iterations", "node_label" and
-        "edge_label" for graphs; the function "kernel"; or keywords for your own function.
+        "edge_label" for graphs; the "categorical" columns of codes for "gower"; the function "kernel"; or keywords for
+        your own function.
         "window" may list several candidates, and the best is chosen.
     n_jobs : int, default=None
         The number of threads. None and -1 use every core that the process is allowed.

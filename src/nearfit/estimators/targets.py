@@ -114,6 +114,13 @@ def encode_labels(labels: Array) -> tuple[Array, Ints]:
     return np.fromiter(classes, object), codes
 
 
+def encode_outputs(labels: Array) -> tuple[bool, Array | list[Array], Ints]:
+    """Whether there are several outputs, the classes of the one or of each, and the (n_rows, n_outputs) codes."""
+    classes, codes = zip(*map(encode_labels, labels.reshape(len(labels), -1).T), strict=True)
+    has_many = labels.ndim == 2
+    return has_many, list(classes) if has_many else classes[0], np.column_stack(codes)
+
+
 def row_weights(sample_weight: UserData, n_rows: int) -> Floats | None:
     """A checked float64 copy of the weights, of shape (n_rows,), or None if none were given."""
     if sample_weight is None:

@@ -98,6 +98,7 @@ class TunedVoting(VotingEstimator):
         metrics = candidate_metrics(self.metric, self.p, self.metric_params, self.device)
         weightings = self._weightings()
         rows, kept = self._read(X, y, sample_weight, metrics[0])
+        metrics = list(map(self._for_these_rows, metrics))
         n_rows = count_rows(rows)
         cv = _DEFAULT_FOLDS if self.cv is None else self.cv
         folds = make_folds(cv, n_rows, classes=self._strata(n_rows, kept), groups=gathered(groups), y=gathered(y))

@@ -70,15 +70,18 @@ class VotingEstimator(MultiOutputMixin, SearchEstimator):
         """
         rows = self._rows(X, metric, reset=True)
         n_rows = count_rows(rows)
-        weights = row_weights(sample_weight, n_rows)
+        kept = self._store_weights(row_weights(sample_weight, n_rows))
+        self._store_targets(y, n_rows, slice(None) if kept is None else kept)
+        return rows, kept
+
+    def _store_weights(self, weights: Floats | None) -> Ints | None:
+        """Store the positive weights. Returns the numbers of their rows, unless that is all of them."""
         if weights is None or weights.all():
             self._sample_weight = weights
-            self._store_targets(y, n_rows, slice(None))
-            return rows, None
+            return None
         kept = np.flatnonzero(weights)
         self._sample_weight = weights[kept]
-        self._store_targets(y, n_rows, kept)
-        return rows, kept
+        return kept
 
     @fitting
     def fit(self, X: UserData, y: UserData, sample_weight: UserData = None) -> Self:
@@ -135,7 +138,7 @@ class VotingEstimator(MultiOutputMixin, SearchEstimator):
 
     def _around_training_rows(self, k: int) -> Iterator[Neighbourhood]:
         """The neighbourhoods of every training row, each without itself."""
-        of_kept = self._finder.find(self._index.data, k, own=np.arange(self._index.n_rows))
+        of_kept = self._finder.find(self._index.data, k, rows=np.arange(self._index.n_rows), own=True)
         if self._kept is None:
             yield from of_kept
             return
@@ -184,6 +187,8 @@ class VotingEstimator(MultiOutputMixin, SearchEstimator):
         [(array([0, 1]), array([1., 3.]), array([0.75, 0.25]))]
         """
         self._require_fitted()
+        if self._has_parts:
+            return self._as_one().voters(X)
         queries = self._queries(X)
         # Each row votes for itself.
         n_kept = self._index.n_rows

@@ -9,7 +9,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from nearfit.estimators.base import predicting
 from nearfit.estimators.scoring import Classifier, Regressor
-from nearfit.estimators.targets import encode_labels, label_targets, number_targets
+from nearfit.estimators.targets import encode_outputs, label_targets, number_targets
 from nearfit.estimators.voting import VOTE_CONSTRAINTS, VotingEstimator
 from nearfit.runtime.arrays import Array, Floats, RowChoice, UserData
 from nearfit.voting.neighbourhoods import Neighbourhood
@@ -40,12 +40,9 @@ class VotingClassifier(Classifier, VotingEstimator):
 
     def _store_targets(self, y: UserData, n_rows: int, kept: RowChoice) -> None:
         self._given_smoothing()  # Raises if both kinds are given.
-        labels = label_targets(self, y, n_rows, many_outputs=True)[kept]
-        self.outputs_2d_ = labels.ndim == 2
-        outputs = labels.reshape(len(labels), -1).T
-        classes, codes = zip(*map(encode_labels, outputs), strict=True)
-        self.classes_ = list(classes) if self.outputs_2d_ else classes[0]
-        self._y = np.column_stack(codes)
+        self.outputs_2d_, self.classes_, self._y = encode_outputs(
+            label_targets(self, y, n_rows, many_outputs=True)[kept]
+        )
         self._tie_seed = None
         if self.tie_break == "random":
             self._tie_seed = int(check_random_state(self.random_state).randint(2**31))
@@ -82,6 +79,8 @@ class VotingClassifier(Classifier, VotingEstimator):
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
             The labels. Each is the most probable class by `predict_proba`.
         """
+        if X is None and self._has_parts:
+            return self._as_one().predict(X)
         queries = self._queries(X)
         draws = tie_draws(self._tie_seed, queries.n_rows)
         codes = [np.empty(queries.n_rows, np.int64) for _ in self._counters]
@@ -111,6 +110,8 @@ class VotingClassifier(Classifier, VotingEstimator):
         ndarray of shape (n_queries, n_classes), or a list of them with one for each output
             Probabilities in the order of `classes_`. Each row adds up to 1.
         """
+        if X is None and self._has_parts:
+            return self._as_one().predict_proba(X)
         queries = self._queries(X)
         draws = tie_draws(self._tie_seed, queries.n_rows)
         smoothings = self._smoothings()
@@ -170,6 +171,8 @@ class VotingRegressor(Regressor, VotingEstimator):
         ndarray of shape (n_queries,) or (n_queries, n_outputs)
             The predictions, in float64.
         """
+        if X is None and self._has_parts:
+            return self._as_one().predict(X)
         queries = self._queries(X)
         (counter,) = self._counters
         predictions = np.empty((queries.n_rows, counter.n_columns))

@@ -69,7 +69,7 @@ class HeldOutRidge:
         elif self._gram is not None:
             self.path = _path_of(self.design, self._gram, least_alpha)
         else:
-            self.path = path_from_triangle(triangle_of(self.design))
+            self.path = path_from_triangle(triangle_of(self.design)[1])
         self.alphas = self.path.default_alphas() if alphas is None else alphas
 
     def map(self, reducer: Reducer[Result], alphas: Floats, only: Ints | None = None) -> list[list[Result]]:
@@ -187,7 +187,7 @@ def _path_of(design: Design, summary: Summary, least_alpha: float | None) -> Rid
         path = path_from_gram(centred, least_alpha) if summary.is_gram else path_from_triangle(centred)
         if path is not None:
             return path
-    return path_from_triangle(triangle_of(design))
+    return path_from_triangle(triangle_of(design)[1])
 
 
 def _is_partition(folds: list[Fold], n_rows: int) -> bool:

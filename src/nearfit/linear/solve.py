@@ -19,7 +19,7 @@ _LARGEST_SPARSE_FACTOR = 2000
 
 
 class Solution(NamedTuple):
-    """A fitted linear model. The last two fields are None on the routes that do not find them."""
+    """A fitted linear model. The last three fields are None on the routes that do not find them."""
 
     coefficients: Floats  # (width, n_targets)
     intercepts: Floats  # (n_targets,)
@@ -27,6 +27,7 @@ class Solution(NamedTuple):
     residual_squares: Floats | None = None  # (n_targets,)
     # (width + 1,): the variances of the coefficients and then the intercept, over that of the noise.
     variances: Floats | None = None
+    summary: Summary | None = None  # that it was solved from
 
 
 def solve(design: Design, alpha: float, gram: Summary | None = None) -> Solution:
@@ -40,8 +41,10 @@ def solve(design: Design, alpha: float, gram: Summary | None = None) -> Solution
     solution = _from_row_products(design, alpha) if design.is_wide else _from_gram(design, alpha, gram)
     if solution is not None:
         return solution
-    centred = triangle_of(design)
-    return _finished(design, centred, inverse_from_triangle(centred, alpha), alpha, gram=False)
+    summary, centred = triangle_of(design)
+    return _finished(design, centred, inverse_from_triangle(centred, alpha), alpha, gram=False)._replace(
+        summary=summary
+    )
 
 
 def _from_row_products(design: Design, alpha: float) -> Solution | None:
@@ -63,7 +66,7 @@ def _from_gram(design: Design, alpha: float, gram: Summary | None) -> Solution |
     inverse = inverse_from_gram(centred, alpha)
     if inverse is None:
         return None
-    return _finished(design, centred, inverse, alpha, gram=True)
+    return _finished(design, centred, inverse, alpha, gram=True)._replace(summary=gram)
 
 
 def _finished(design: Design, centred: Centred, inverse: Inverse, alpha: float, *, gram: bool) -> Solution:
@@ -77,23 +80,34 @@ def _finished(design: Design, centred: Centred, inverse: Inverse, alpha: float, 
         terms, residual_squares = refined(design, centred, inverse, alpha, np.vstack([coefficients, intercepts]))
         coefficients = terms[:-1]
         intercepts = terms[-1]
+    variances = variances_of(centred, inverse, intercept=design.intercept)
+    return Solution(coefficients, intercepts, inverse.dof, residual_squares, variances)
 
-    variances = np.zeros(design.width + 1)
+
+def variances_of(centred: Centred, inverse: Inverse, *, intercept: bool) -> Floats:
+    """The `variances` of a `Solution`."""
+    variances = np.zeros(centred.width + 1)
     with np.errstate(over="ignore"):
         variances[:-1] = np.square(inverse.root).sum(axis=1)
-        if design.intercept:
-            variances[-1] = 1 / centred.weight + np.square(x_means @ inverse.root).sum()
-    return Solution(coefficients, intercepts, inverse.dof, residual_squares, variances)
+        if intercept:
+            variances[-1] = 1 / centred.weight + np.square(centred.means[: centred.width] @ inverse.root).sum()
+    return variances
 
 
 def solve_positive(design: Design, alpha: float) -> Solution:
     """As `solve`, with coefficients that may not be negative."""
     require_factorable_design(design)
-    centred = triangle_of(design)
+    summary, centred = triangle_of(design)
+    return positive_from_triangle(centred, alpha)._replace(summary=summary)
+
+
+def positive_from_triangle(centred: Centred, alpha: float) -> Solution:
+    """The best coefficients that are not negative."""
+    width = centred.width
     # The penalty is one more row for each coefficient. A single row of zeros keeps the matrix from being empty.
-    n_penalty_rows = design.width if alpha else 1
-    penalty = np.sqrt(alpha) * np.eye(n_penalty_rows, design.width + design.n_targets)
-    factor, targets = np.hsplit(np.vstack([centred.matrix, penalty]), [design.width])
+    n_penalty_rows = width if alpha else 1
+    penalty = np.sqrt(alpha) * np.eye(n_penalty_rows, centred.matrix.shape[1])
+    factor, targets = np.hsplit(np.vstack([centred.matrix, penalty]), [width])
     coefficients = np.column_stack([optimize.nnls(factor, y)[0] for y in targets.T])
-    x_means, y_means = np.split(centred.means, [design.width])
+    x_means, y_means = np.split(centred.means, [width])
     return Solution(coefficients, y_means - x_means @ coefficients, dof=np.nan)

@@ -213,8 +213,9 @@ def _without_rounding_noise(centred: Centred, design: Design, *, gram: bool) -> 
     return centred._replace(matrix=matrix)
 
 
-def triangle_of(design: Design) -> Centred:
-    """The design's centred triangle, which is accurate whatever the data."""
-    centred = Summary.of(design, choose_shift(design), gram=False).centred(design)
+def triangle_of(design: Design) -> tuple[Summary, Centred]:
+    """The design's triangle, which is accurate whatever the data, and the same centred."""
+    summary = Summary.of(design, choose_shift(design), gram=False)
+    centred = summary.centred(design)
     assert centred is not None
-    return centred
+    return summary, centred

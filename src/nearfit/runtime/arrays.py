@@ -60,6 +60,12 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def runs(starts: Ints, sizes: Ints) -> Ints:
+    """The numbers of range(start, start + size), for each start and size in turn."""
+    numbers: Ints = np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes)
+    return numbers
+
+
 def divide_up(count: int, unit: int) -> int:
     """How many units it takes to hold `count`."""
     return (count + unit - 1) // unit

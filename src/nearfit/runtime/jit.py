@@ -129,11 +129,11 @@ def pasted(function: Function) -> Function:
     return subroutine(function, inline="always")
 
 
-def variant(name: object) -> Callable[[Function], Function]:
+def variant(name: object, **options: object) -> Callable[[Function], Function]:
     """Compile a closure as a lean kernel, under a name that keeps its machine code apart from its siblings'."""
 
     def compile_variant(function: Function) -> Function:
         function.__qualname__ += f"_{name}"
-        return lean_kernel(function)
+        return _compile(function, _nrt=False, **options)
 
     return compile_variant

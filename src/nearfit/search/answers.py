@@ -68,6 +68,12 @@ class Answers:
             renumbered["query"] = queries[pairs["query"]]
             self.pairs.append(renumbered)
 
+    def renumber(self, numbers_of: Callable[[Ints], Ints]) -> None:
+        """Give the rows that were found other numbers, in the same order."""
+        self.found = self.found._replace(rows=numbers_of(self.found.rows))
+        for pairs in self.pairs:
+            pairs["row"] = numbers_of(pairs["row"])
+
     def run(self, asked: Ints, search: BatchSearch) -> None:
         """Search for one batch on this thread. If its pairs overflow, the count shows what room a second try needs."""
         if self.k:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.runtime.arrays import Array, Ints, divide_up, read_only
+from nearfit.runtime.arrays import Array, Ints, divide_up, read_only, runs
 from nearfit.runtime.jit import kernel
 from nearfit.search.answers import Answers
 from nearfit.search.best import Best, Request, finish, new_best, offer
@@ -171,8 +171,7 @@ class DistinctIndex(Index):
         starts = self._members.starts[pairs["row"]]
         sizes = self._members.starts[pairs["row"] + 1] - starts
         expanded = np.repeat(pairs, sizes)
-        places_in_expanded = sizes.cumsum() - sizes
-        expanded["row"] = self._members.rows[np.arange(len(expanded)) + np.repeat(starts - places_in_expanded, sizes)]
+        expanded["row"] = self._members.rows[runs(starts, sizes)]
         return expanded
 
     def _nearest(self, X: Array, k: int) -> Neighbors:

@@ -1,6 +1,7 @@
 """What every index offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,8 @@ Searchable: TypeAlias = Any
 MAX_ROWS = 2**31 - 1024
 # The most neighbours, over all queries, to ask for in one search.
 ENTRIES_AT_ONCE = 1 << 21
+_FEWEST_QUERIES_WITHIN = 32
+_MOST_BATCH_GROWTH = 64
 
 
 def count_rows(X: Searchable) -> int:
@@ -86,6 +89,20 @@ class Index(ABC):
         answers = Answers.within(radii)
         self.fill(X, answers)
         return Matches.of(answers.pairs, len(radii), own, by_distance=by_distance)
+
+    def within_by_batch(
+        self, X: Searchable, radius: ArrayLike, own: Ints | None = None
+    ) -> Iterator[tuple[slice, Matches]]:
+        """`within` for consecutive batches of the queries, whose sizes follow the matches found so far."""
+        n_queries = count_rows(X)
+        radii = np.broadcast_to(np.ravel(radius), n_queries)
+        size = max(_FEWEST_QUERIES_WITHIN, ENTRIES_AT_ONCE // self.n_rows)
+        batch = slice(0, 0)
+        while batch.stop < n_queries:
+            batch = slice(batch.stop, min(batch.stop + size, n_queries))
+            matches = self.within(X[batch], radii[batch], None if own is None else own[batch])
+            yield batch, matches
+            size = 1 + min(_MOST_BATCH_GROWTH * size, size * ENTRIES_AT_ONCE // (len(matches.rows) + 1))
 
     def distinct(self) -> tuple["Index", Ints | None]:
         """An index over the distinct rows and each row's number in it, or (self, None) if copies are few."""

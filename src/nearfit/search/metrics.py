@@ -10,6 +10,7 @@ import numpy as np
 
 from nearfit.runtime.arrays import Array, Ints, UserData
 from nearfit.runtime.shards import Shards
+from nearfit.search.composite import SubsetIndex
 from nearfit.search.dense.gpu import Device, torch_device
 from nearfit.search.index import Index, Searchable
 from nearfit.search.objects.graphs import as_graphs
@@ -106,6 +107,11 @@ class Metric:
         return self.row_kind in (RowKind.STRING, RowKind.SERIES, RowKind.GRAPH)
 
     @property
+    def depends_on_all_rows(self) -> bool:
+        """Whether adding rows can change a distance between two others, if only by rounding."""
+        return self.definition.learns_from_rows or "w" in self.params
+
+    @property
     def is_callable(self) -> bool:
         """Whether distances come from the user's own function, which may take numbers or objects."""
         return self.row_kind is RowKind.ANYTHING
@@ -133,6 +139,9 @@ class Metric:
         if rows is not None:
             if self.is_precomputed:  # The other training rows are left out of every query's columns too.
                 return PrecomputedIndex(X, rows)
+            can_stay_mapped = isinstance(X, np.memmap) and not self.definition.learns_from_rows
+            if can_stay_mapped and (np.diff(rows) > 0).all():
+                return SubsetIndex(self.index(X), rows)
             X = X[rows]
         if isinstance(X, Shards):
             if self.definition.learns_from_rows and not self.params:

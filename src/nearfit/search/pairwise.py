@@ -70,15 +70,6 @@ def scipy_distances(name: str, queries: Matrix, rows: Matrix, *, boolean: bool =
     return np.nan_to_num(distances, nan=0.0, posinf=np.inf)
 
 
-def nan_euclidean_distances(queries: Matrix, rows: Matrix) -> Floats:
-    """Euclidean distance over the columns that both rows fill, scaled up to all. Infinite if they share none."""
-    from sklearn.metrics import pairwise
-
-    _require_dense(queries, rows)
-    distances = pairwise.nan_euclidean_distances(queries, rows)
-    return np.where(np.isnan(distances), np.inf, distances)
-
-
 def _single_rows(X: Searchable) -> Sequence[object]:
     return [X[[row]] for row in range(X.shape[0])] if sparse.issparse(X) else list(X)
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from nearfit.runtime.arrays import Array, Matrix
-from nearfit.search import mapped, pairwise
+from nearfit.search import gappy, mapped, pairwise
 from nearfit.search.dense.gpu import Device
 from nearfit.search.dense.index import DenseIndex
 from nearfit.search.dense.points import CHEBYSHEV, COSINE, EUCLIDEAN, HAMMING, MANHATTAN, MINKOWSKI
@@ -27,6 +27,7 @@ class RowKind(Enum):
     """What one row is."""
 
     NUMBERS = "numbers"
+    TABLE = "table"  # numbers, dates, categories and gaps
     DISTANCES = "distances"  # to each of the training rows
     STRING = "string"
     SERIES = "series"
@@ -143,6 +144,14 @@ def _scipy_boolean(name: str) -> Build:
     return _blocks(partial(pairwise.scipy_distances, name, boolean=True))
 
 
+def _nan_euclidean(X: Matrix, settings: Settings) -> Index:
+    return gappy.nan_euclidean_index(X)
+
+
+def _gower(X: Matrix, settings: Settings) -> Index:
+    return gappy.gower_index(X, **settings.params)
+
+
 def _strings(distance: strings.StringDistance) -> Build:
     build_plain = partial(strings.StringIndex, distance=distance)
     return lambda X, settings: DistinctIndex(build_plain(X), build_plain)
@@ -193,7 +202,8 @@ DEFINITIONS = (
     Definition(
         "mahalanobis", _learned(mapped.whitening), parameters=("V", "VI"), runs_on_gpu=True, learns_from_rows=True
     ),
-    Definition("nan_euclidean", _blocks(pairwise.nan_euclidean_distances), allows_nan=True),
+    Definition("nan_euclidean", _nan_euclidean, allows_nan=True),
+    Definition("gower", _gower, RowKind.TABLE, parameters=("categorical",), learns_from_rows=True, allows_nan=True),
     Definition("braycurtis", _scipy("braycurtis")),
     Definition("canberra", _scipy("canberra")),
     Definition("dice", _scipy_boolean("dice")),

@@ -17,9 +17,7 @@ _MERGED_AT_ONCE = 16
 def _query_shard(k: int, cutoffs: Floats, index: Index, row_numbers: Ints, queries: Matrix) -> Answers:
     answers = Answers(count_rows(queries), min(k, index.n_rows), cutoffs)
     index.fill(queries, answers)
-    answers.found = answers.found._replace(rows=row_numbers[answers.found.rows])
-    for pairs in answers.pairs:
-        pairs["row"] = row_numbers[pairs["row"]]
+    answers.renumber(row_numbers.take)
     return answers
 
 

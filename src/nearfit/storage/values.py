@@ -91,7 +91,8 @@ class Writer:
             state = value._asdict() if hasattr(value, "_asdict") else cast(dict[str, object], value.__getstate__())
             names = [name for name in fields_of(kind) if name in state]
         elif kind.__name__ in SPLITTERS and kind.__module__.startswith("sklearn."):
-            names = [name for name in vars(value) if not name.startswith("_")]
+            state = vars(value)
+            names = [name for name in state if not name.startswith("_")]
         elif callable(value):
             raise ValueError(
                 "The model holds a Python function, and a model file stores no code, "
@@ -99,7 +100,7 @@ class Writer:
             )
         else:
             raise ValueError(f"A model file cannot hold a {kind.__name__}.")
-        fields = {name: self._field(name, getattr(value, name)) for name in names}
+        fields = {name: self._field(name, state[name]) for name in names}
         self._objects[id(value)] = len(self._objects), value
         return {"object": [kind.__name__, fields]}
 

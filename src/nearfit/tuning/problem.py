@@ -109,16 +109,12 @@ def _search_fold(
     finder = NeighbourFinder(metric.index(problem.X, train), weights)
     counters = [VoteCounter(finder.sites, targets.take(training_rows)) for targets in problem.targets]
     draws = tie_draws(problem.tie_seed, len(test))
-    if train is None:
-        neighbourhoods = finder.find(problem.X, k, own=test)
-    else:
-        if len(test) > SAMPLE_ROWS // problem.n_folds:
-            order = np.random.default_rng(0).permutation(len(test))
-            test = test[order]
-            draws = None if draws is None else draws[order]
-        neighbourhoods = finder.find(problem.X[test], k)
+    if train is not None and len(test) > SAMPLE_ROWS // problem.n_folds:
+        order = np.random.default_rng(0).permutation(len(test))
+        test = test[order]
+        draws = None if draws is None else draws[order]
     fold = FoldVoters(number, finder.sites, counters, test, draws)
-    for near in neighbourhoods:
+    for near in finder.find(problem.X, k, rows=test, own=train is None):
         yield FoldNeighbours(fold, near)
 
 

@@ -12,7 +12,7 @@ KERNELS = ("uniform", "distance", "epanechnikov", "tricube", "gaussian", "expone
 # Compiled code knows a kernel by its place in KERNELS. GIVEN stands for a user's function.
 UNIFORM, DISTANCE, EPANECHNIKOV, TRICUBE, GAUSSIAN, EXPONENTIAL, SHARP, GIVEN = range(8)
 
-_SHARPNESS = 8
+SHARPNESS = 8
 _ROOT_OF_TWO_PI = math.sqrt(2 * math.pi)
 
 
@@ -144,7 +144,7 @@ def sharp(distance: ArrayLike, bandwidth: float = 1.0) -> Floats:
     array([1.   , 0.135, 0.018])
     """
     t = np.abs(np.divide(distance, bandwidth))
-    weights: Floats = np.exp(-_SHARPNESS * t)
+    weights: Floats = np.exp(-SHARPNESS * t)
     return weights
 
 
@@ -165,7 +165,7 @@ def relative_weight(kernel: int, distance: float, nearest: float, bandwidth: flo
         return nearest / distance
     excess = (distance - nearest) / bandwidth
     if kernel == SHARP:
-        excess *= _SHARPNESS
+        excess *= SHARPNESS
     elif kernel == GAUSSIAN:
         excess = excess * (distance + nearest) / (2 * bandwidth)
     return math.exp(-excess)
@@ -179,7 +179,7 @@ def common_factor(kernel: int, nearest: float, bandwidth: float, adaptive: bool)
     if kernel == EXPONENTIAL:
         return math.exp(-nearest / bandwidth)
     if kernel == SHARP:
-        return math.exp(-nearest / bandwidth * _SHARPNESS)
+        return math.exp(-nearest / bandwidth * SHARPNESS)
     if kernel == GAUSSIAN:
         t = nearest / bandwidth
         return math.exp(-0.5 * t * t) / (_ROOT_OF_TWO_PI * (1.0 if adaptive else bandwidth))

@@ -23,6 +23,7 @@ CANCELLED = 1e-14
 # A long job starts with a small batch, which shows how long the ties are.
 _LONG_JOB = 4096
 _TRIAL_BATCH = 512
+_MAPPED_BYTES_AT_ONCE = 16 << 20
 _NO_ROWS: Ints = np.empty(0, np.int64)
 _NO_WEIGHTS: Floats = np.empty(0)
 
@@ -48,6 +49,14 @@ class Neighbourhood(NamedTuple):
         return [self.take(some) for some in spans(len(self.queries), size)]
 
 
+class _Asked(NamedTuple):
+    """The arguments of `find` that say what the queries are."""
+
+    X: Matrix | Shards
+    rows: Ints | None
+    own: bool
+
+
 def require_enough_weight(total: float, k: float, *, weighted: bool) -> None:
     """Raise unless rows of this total weight make k neighbours."""
     if total >= k * (1 - TIE):
@@ -62,18 +71,11 @@ def require_enough_weight(total: float, k: float, *, weighted: bool) -> None:
 
 @lean_kernel
 def _weigh_sites(
-    distances: Floats,
-    sites: Ints,
-    site_weights: Floats,
-    own_sites: Ints,
-    own_weights: Floats,
-    k: float,
-    masses: Floats,
-    is_complete: Bools,
+    distances: Floats, sites: Ints, own_sites: Ints, own_weights: Floats, k: float, masses: Floats, is_complete: Bools
 ) -> int:
-    """Fill in the masses, and whether each query's sites hold its whole vote. Returns how many do.
+    """Turn the sites' weights into masses, and mark whether a query's sites hold its whole vote. Returns how many do.
 
-    Empty `site_weights` are all 1. `own_sites` and `own_weights` are empty unless the queries are left out.
+    `own_sites` and `own_weights` are empty unless the queries are left out.
     """
     n_complete = 0
     for query in range(len(sites)):
@@ -82,7 +84,7 @@ def _weigh_sites(
         nearer_mass = 0.0  # of the sites that are clearly nearer than the last
         for place in range(sites.shape[1]):
             site = sites[query, place]
-            mass = site_weights[site] if len(site_weights) else 1.0
+            mass = masses[query, place]
             if site == own_site:
                 rest = mass - own_weights[query]
                 mass = rest if rest > CANCELLED * mass else 0.0
@@ -122,61 +124,69 @@ class NeighbourFinder:
 
     Attributes
     ----------
+    site_index : the index over the distinct rows
     sites : where the rows lie, and what they weigh
     total_weight : the sum of their weights
+    is_weighted : whether weights were given
     shape : (n_rows, n_sites)
     """
 
     def __init__(self, index: Index, row_weights: Floats | None) -> None:
-        self._is_weighted = row_weights is not None
+        self.is_weighted = row_weights is not None
         weights = np.ones(index.n_rows) if row_weights is None else row_weights
         if weights.shape != (index.n_rows,) or not weights.min() > 0:
             raise ValueError("The sample weights do not match the training rows.")
-        self._site_index, site_of = index.distinct()
+        self.site_index, site_of = index.distinct()
         if site_of is None:
             site_of = np.arange(index.n_rows)
         self.sites = Sites(weights, site_of, np.asarray(np.bincount(site_of, weights), np.float64))
         self.total_weight = float(weights.sum())
-        self.shape = index.n_rows, self._site_index.n_rows
-        has_copies = self._site_index.n_rows < index.n_rows
-        self._site_weights = self.sites.site_weights if self._is_weighted or has_copies else _NO_WEIGHTS
+        self.shape = index.n_rows, self.site_index.n_rows
 
-    def find(self, X: Matrix | Shards, k: int, *, own: Ints | None = None) -> Iterator[Neighbourhood]:
+    def weights_at(self, sites: Ints) -> Floats:
+        """The weights of some sites, in a new array of the same shape."""
+        n_rows, n_sites = self.shape
+        weights: Floats = (
+            self.sites.site_weights.take(sites) if self.is_weighted or n_sites < n_rows else np.ones(sites.shape)
+        )
+        return weights
+
+    def find(
+        self, X: Matrix | Shards, k: int, *, rows: Ints | None = None, own: bool = False
+    ) -> Iterator[Neighbourhood]:
         """Neighbourhoods that cover the queries X, in no fixed order and in bounded memory. They serve any smaller k.
 
-        With `own`, the queries are those rows of the training data X, and each is left out of its own vote.
+        With `rows`, the queries are just those rows of X. With `own` too, X is the training data, and each query is
+        left out of its own vote.
         """
         # Sites enough for k, one beyond them, and one that shows where the tie ends.
-        sites_for_k = k * self._site_index.n_rows / self.total_weight
-        if own is None:
-            n_queries = count_rows(X)
-            usable_weight = self.total_weight
-            width = int(sites_for_k + 2)
-        else:
-            n_queries = len(own)
-            usable_weight = self.total_weight - self.sites.row_weights[own].max()
-            width = int(sites_for_k + 2) + 1
-        require_enough_weight(usable_weight, k, weighted=self._is_weighted)
+        sites_for_k = k * self.site_index.n_rows / self.total_weight
+        n_queries = count_rows(X) if rows is None else len(rows)
+        usable_weight = self.total_weight - (self.sites.row_weights[rows].max() if own else 0)
+        width = int(sites_for_k + 2) + own
+        # Rows of a mapped file are read into memory a batch at a time.
+        most_queries = _MAPPED_BYTES_AT_ONCE // X.strides[0] + 1 if isinstance(X, np.memmap) else n_queries
+        require_enough_weight(usable_weight, k, weighted=self.is_weighted)
         with progress.task("Searching", n_queries) as advance:
             start = 0
             while start < n_queries:
                 is_trial = start == 0 and n_queries > _LONG_JOB
-                size = _TRIAL_BATCH if is_trial else max(1, ENTRIES_AT_ONCE // width)
+                size = _TRIAL_BATCH if is_trial else max(1, min(ENTRIES_AT_ONCE // width, most_queries))
                 queries = np.arange(start, min(start + size, n_queries))
-                width = yield from self._find_batch(X, queries, k, width, own, advance)
+                width = yield from self._find_batch(_Asked(X, rows, own), queries, k, width, advance)
                 start += size
 
     def _find_batch(
-        self, X: Matrix | Shards, queries: Ints, k: int, usual_width: int, own: Ints | None, advance: progress.Advance
+        self, asked: _Asked, queries: Ints, k: int, usual_width: int, advance: progress.Advance
     ) -> Generator[Neighbourhood, None, int]:
         """Ask for ever more sites until each query is complete. Returns the width that most of them needed."""
-        n_sites = self._site_index.n_rows
+        n_sites = self.site_index.n_rows
         width = min(usual_width, n_sites)
         waiting = queries
         while True:
             unfinished = []
             for some in spans(len(waiting), ENTRIES_AT_ONCE // width):
-                near, incomplete = self._search(X, waiting[some], k, width, own)
+                near, incomplete = self._search(asked, waiting[some], k, width)
                 if len(incomplete):
                     unfinished.append(incomplete)
                 if len(near.queries):
@@ -190,32 +200,29 @@ class NeighbourFinder:
             if long_ties_are_common:
                 usual_width = width
 
-    def _search(
-        self, X: Matrix | Shards, queries: Ints, k: int, width: int, own: Ints | None
-    ) -> tuple[Neighbourhood, Ints]:
+    def _search(self, asked: _Asked, queries: Ints, k: int, width: int) -> tuple[Neighbourhood, Ints]:
         """The neighbourhood of the queries whose vote lies within `width` sites, and the numbers of the others."""
-        if own is None:
-            own_rows = own_sites = _NO_ROWS
-            own_weights = _NO_WEIGHTS
-            distances, sites = self._site_index.query(_take_ascending(X, queries), width)
-        else:
-            own_rows = own[queries]
+        X, rows, own = asked
+        own_rows = own_sites = _NO_ROWS
+        own_weights = _NO_WEIGHTS
+        if own and rows is not None:
+            own_rows = rows[queries]
             own_sites = self.sites.site_of[own_rows]
             own_weights = self.sites.row_weights[own_rows]
-            distances, sites = self._site_index.query(X[own_rows], width)
-        masses = np.empty(sites.shape)
-        is_complete = np.empty(len(queries), np.bool_)
-        n_complete = _weigh_sites(
-            distances, sites, self._site_weights, own_sites, own_weights, float(k), masses, is_complete
+        distances, sites = self.site_index.query(
+            _take_ascending(X, queries) if rows is None else X[rows[queries]], width
         )
+        masses = self.weights_at(sites)
+        is_complete = np.empty(len(queries), np.bool_)
+        n_complete = _weigh_sites(distances, sites, own_sites, own_weights, float(k), masses, is_complete)
         near = Neighbourhood(queries, distances, sites, masses, own_rows)
         if hasattr(X, "toarray"):
             _require_listed(near, k)
         if n_complete == len(queries):
             return near, _NO_ROWS
-        if width == self._site_index.n_rows:
+        if width == self.site_index.n_rows:
             # A row's own weight can be so great that rounding leaves nothing of its copies'.
-            if own is not None and not masses.any(axis=1).all():
+            if own and not masses.any(axis=1).all():
                 require_enough_weight(0.0, k, weighted=True)
             return near, _NO_ROWS
         return near.take(is_complete), queries[~is_complete]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nearfit.runtime.arrays import Floats, Ints, RowChoice, read_only
+from nearfit.runtime.arrays import Floats, Ints, RowChoice, read_only, runs
 
 
 class Targets(NamedTuple):
@@ -40,6 +40,13 @@ class SiteTargets(NamedTuple):
     columns: Ints  # (n_entries,)
     amounts: Floats  # (n_entries,)
 
+    def entries_of(self, sites: Ints) -> tuple[Ints, Ints, Floats]:
+        """How many entries each of some sites has, and all their columns and amounts in turn."""
+        starts = self.starts[sites]
+        sizes = self.starts[sites + 1] - starts
+        entries = runs(starts, sizes)
+        return sizes, self.columns[entries], self.amounts[entries]
+
 
 class Sites(NamedTuple):
     """Which site each training row lies on, and what rows and sites weigh."""
@@ -47,6 +54,11 @@ class Sites(NamedTuple):
     row_weights: Floats  # (n_rows,), all positive
     site_of: Ints  # (n_rows,)
     site_weights: Floats  # (n_sites,)
+
+    @classmethod
+    def of_single_rows(cls, n_rows: int) -> "Sites":
+        """Each row on a site of its own, with a weight of 1."""
+        return cls(np.ones(n_rows), np.arange(n_rows), np.ones(n_rows))
 
     def sum_targets(self, targets: Targets) -> SiteTargets:
         """Add up the weighted targets of the rows on each site."""

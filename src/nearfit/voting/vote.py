@@ -10,10 +10,10 @@ from nearfit.runtime.arrays import Array, Floats, Ints
 from nearfit.voting.counting import NearestSites, Voters, Votes, count_votes, pick_winners
 from nearfit.voting.kernels import GIVEN, KERNELS
 from nearfit.voting.neighbourhoods import TIE, Neighbourhood
-from nearfit.voting.sites import Sites, Targets
+from nearfit.voting.sites import Sites, SiteTargets, Targets
 
 # From the (n_queries, n_voters) distances to weights of the same shape.
-WeightFunction: TypeAlias = Callable[[Floats], ArrayLike]
+WeightFunction: TypeAlias = Callable[[Floats], ArrayLike | None]
 
 _SHARES_AT_ONCE = 1 << 18
 _NO_GIVEN_WEIGHTS = np.empty((0, 0))
@@ -28,7 +28,7 @@ class Weighting(NamedTuple):
     bandwidth: float | None
 
 
-def _called_weights(function: WeightFunction, near: Neighbourhood, k: int) -> Floats:
+def _called_weights(function: WeightFunction, near: Neighbourhood, k: float) -> Floats:
     """(n_queries, width) weights from a user's function. Without ties it sees k columns, as in scikit-learn."""
     n_before_kth = (near.masses.cumsum(axis=1) < k * (1 - TIE)).sum(axis=1, keepdims=True)
     kth_distance = np.take_along_axis(near.distances, np.minimum(n_before_kth, near.sites.shape[1] - 1), axis=1)
@@ -38,7 +38,11 @@ def _called_weights(function: WeightFunction, near: Neighbourhood, k: int) -> Fl
     for count in np.unique(n_voters[n_voters > 0]):
         chosen = is_voter & (n_voters == count)[:, None]
         distances = near.distances[chosen].reshape(-1, count)
-        weights[chosen] = np.broadcast_to(np.asarray(function(distances), np.float64), distances.shape).ravel()
+        returned = function(distances)
+        # As in scikit-learn, None means equal weights.
+        weights[chosen] = np.broadcast_to(
+            np.asarray(1 if returned is None else returned, float), distances.shape
+        ).ravel()
     if not weights.min() >= 0:
         raise ValueError("The weights function returned a negative number or NaN.")
     # As with 1 / distance, infinite weights take the whole vote.
@@ -53,11 +57,11 @@ class VoteCounter:
         self.n_columns = targets.n_columns
         self._sites = sites
         self._targets = targets
-        self._site_targets = sites.sum_targets(targets)
-        self._most_entries_per_site = int(np.diff(self._site_targets.starts).max())
+        self.site_targets = sites.sum_targets(targets)
+        self.most_entries_per_site = int(np.diff(self.site_targets.starts).max())
 
     def _n_slots(self, width: int) -> int:
-        return min(self.n_columns, width * self._most_entries_per_site)
+        return min(self.n_columns, width * self.most_entries_per_site)
 
     def batches(self, near: Neighbourhood, n_ks: int) -> list[Neighbourhood]:
         """Parts of a neighbourhood whose votes stay in the processor's cache."""
@@ -65,7 +69,7 @@ class VoteCounter:
         cells_per_query = max(n_ks * self._n_slots(width), 2 * width)
         return near.batches(_SHARES_AT_ONCE // cells_per_query)
 
-    def count(self, near: Neighbourhood, ks: Sequence[int], weighting: Weighting) -> Votes:
+    def count(self, near: Neighbourhood, ks: Sequence[float], weighting: Weighting) -> Votes:
         """The votes at each of the ascending `ks`."""
         weights, bandwidth = weighting
         if not callable(weights):
@@ -78,6 +82,10 @@ class VoteCounter:
             ks=np.hstack([votes.ks for votes in each]),
         )
 
+    def _targets_of(self, sites: Ints) -> tuple[Ints, SiteTargets]:
+        """Some sites' numbers in a table that holds their targets, and that table."""
+        return sites, self.site_targets
+
     def _left_out(self, rows: Ints) -> tuple[Ints, Ints, Floats]:
         """The sites, first columns and weighted targets of the training rows that are the queries."""
         if not len(rows):
@@ -85,11 +93,12 @@ class VoteCounter:
         amounts = self._targets.amounts[rows] * self._sites.row_weights[rows, None]
         return self._sites.site_of[rows], self._targets.first[rows], amounts
 
-    def _count(self, near: Neighbourhood, ks: Sequence[int], kernel: int, bandwidth: float, given: Floats) -> Votes:
+    def _count(self, near: Neighbourhood, ks: Sequence[float], kernel: int, bandwidth: float, given: Floats) -> Votes:
         n_queries, width = near.sites.shape
         n_slots = self._n_slots(width)
-        nearest_sites = NearestSites(near.distances, near.sites, near.masses, given, *self._left_out(near.own))
-        voters = Voters.empty(width, width * self._most_entries_per_site, self.n_columns, n_slots)
+        sites, site_targets = self._targets_of(near.sites)
+        nearest_sites = NearestSites(near.distances, sites, near.masses, given, *self._left_out(near.own))
+        voters = Voters.empty(width, width * self.most_entries_per_site, self.n_columns, n_slots)
         votes = Votes(
             columns=np.empty((n_queries, n_slots), np.int64),
             nearest=np.empty((n_queries, n_slots)),
@@ -97,7 +106,7 @@ class VoteCounter:
             totals=np.empty((n_queries, len(ks))),
             ks=np.empty((n_queries, len(ks))),
         )
-        count_votes(nearest_sites, self._site_targets, np.array(ks, np.float64), kernel, bandwidth, voters, votes)
+        count_votes(nearest_sites, site_targets, np.array(ks, np.float64), kernel, bandwidth, voters, votes)
         return votes
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from nearfit.auto.members.base import Whole
 from nearfit.auto.preparation import Prepared
 from nearfit.auto.task import Task
-from nearfit.encoding.columns import Encoding
+from nearfit.encoding.categories import CategoryColumn
+from nearfit.encoding.columns import Encoding, TableColumns
+from nearfit.encoding.numbers import NumberColumn
 from nearfit.encoding.styles import WEIGHTED, Style
 from nearfit.encoding.targets import standardised
 from nearfit.estimators.voting import Queries, VotingEstimator, shared_search
@@ -74,7 +76,51 @@ class BlockView:
         return self
 
 
-View: TypeAlias = TableView | BlockView
+@dataclass(frozen=True, eq=False)
+class GowerView:
+    """The table's numbers, dates and codes of categories as they are, with NaN in the gaps.
+
+    `places` are those of the columns that it takes: all but the parts of a date that come round again.
+    """
+
+    columns: TableColumns
+    places: list[int]
+
+    @classmethod
+    def of(cls, columns: TableColumns) -> Self:
+        """The view of a training set's columns."""
+        parts = [column.part if isinstance(column, NumberColumn) else None for column in columns.columns]
+        return cls(columns, [place for place, part in enumerate(parts) if part in (None, "days")])
+
+    def _check_state(self) -> None:
+        require(all(0 <= place < len(self.columns.columns) for place in self.places), "a feature has no column")
+
+    @property
+    def categories(self) -> dict[int, CategoryColumn]:
+        """The columns of categories, by their place in the matrix."""
+        columns = [self.columns.columns[place] for place in self.places]
+        return {place: column for place, column in enumerate(columns) if isinstance(column, CategoryColumn)}
+
+    def is_part_of(self, whole: Whole) -> bool:
+        """Whether it sees the rows that the model prepares."""
+        return self.columns is whole.columns
+
+    def matrix(self, rows: Prepared) -> Floats:
+        """The rows, of shape (n_rows, n_places)."""
+        if not self.places:  # In a small fold, every column can be constant.
+            return np.zeros((rows.n_rows, 1))
+        matrix: Floats = rows.readings[[self.columns.channels[place].start for place in self.places]].T
+        for place, column in self.categories.items():
+            if column.has_gaps:
+                matrix[matrix[:, place] == column.levels.index(""), place] = np.nan
+        return matrix
+
+    def following(self, task: Task) -> Self:
+        """The same columns for a task that has more rows."""
+        return replace(self, columns=task.preparation.columns)
+
+
+View: TypeAlias = TableView | BlockView | GowerView
 
 
 def links_to_target(task: Task, encoding: Encoding) -> Floats:

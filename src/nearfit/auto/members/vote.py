@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from nearfit.auto.intake import WHOLE
 from nearfit.auto.members.base import Comparable, Member, Whole
-from nearfit.auto.members.views import BlockView, TableView, View, neighbourhoods, weighted_view
+from nearfit.auto.members.views import BlockView, GowerView, TableView, View, neighbourhoods, weighted_view
 from nearfit.auto.preparation import Prepared
 from nearfit.auto.target import Target
 from nearfit.auto.task import Task
@@ -51,9 +51,11 @@ class Trial(NamedTuple):
 
 def _metrics(task: Task, view: View) -> list[Metric]:
     settings = task.settings
+    if isinstance(view, GowerView):
+        return [Metric.parse(settings.metric, params={"categorical": list(view.categories)})]
     if isinstance(view, TableView):
         return [Metric.parse("euclidean" if settings.plain else "manhattan")]
-    metrics = candidate_metrics(settings.metric or "cosine", 2, settings.metric_params, None)
+    metrics = candidate_metrics(task.intake.block_metric or "cosine", 2, settings.metric_params, None)
     are_dense_vectors = view.name == WHOLE and not sparse.issparse(view.matrix(task.rows))
     if are_dense_vectors and not settings.metric:
         metrics.append(Metric.parse("euclidean"))
@@ -112,6 +114,8 @@ def voters_of(model: VotingEstimator, query: Matrix) -> Comparable:
 
 
 def _try_table(task: Task) -> Trial:
+    if task.settings.metric and not task.intake.block_metric:
+        return _try_view(task, GowerView.of(task.preparation.columns))
     if task.settings.plain:
         return _try_view(
             task, TableView(Encoding.in_style(task.preparation.columns, plain_distances(task.n_rows)), None)

@@ -44,6 +44,11 @@ class Tree(NamedTuple):
     split_columns: Ints  # (n_nodes,)
     split_values: Floats  # (n_nodes,)
 
+    def rows_in_order(self) -> Ints:
+        """The rows' numbers, leaf by leaf."""
+        numbers = self.cells.reshape(self.n_leaves, self.width + 1, self.leaf_rows)[:, -1].view(np.int32)
+        return numbers[numbers >= 0]
+
 
 class _Subtree(NamedTuple):
     node: int

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.runtime.arrays import Floats, Ints, divide_up, spans
+from nearfit.runtime.arrays import Floats, Ints, divide_up, runs, spans
 from nearfit.runtime.threads import stop_if_cancelled, thread_count, thread_map
 from nearfit.search.dense.codes import PackedRows, pack_rows
 from nearfit.search.dense.points import EUCLIDEAN, Points, in_place
@@ -41,11 +41,8 @@ def _places(cell_of: Ints, n_cells: int) -> tuple[Ints, Ints]:
     """Each cell's first tile, and the row at each place."""
     sizes = np.bincount(cell_of, minlength=n_cells)
     first_tiles = np.append(0, np.cumsum((sizes + TILE - 1) // TILE))
-    is_filled = np.ones(first_tiles[-1] * TILE, np.bool_)
-    for start, end in zip((first_tiles[:-1] * TILE + sizes).tolist(), (first_tiles[1:] * TILE).tolist(), strict=True):
-        is_filled[start:end] = False
-    row_numbers = np.full(len(is_filled), _PADDING, np.int32)
-    row_numbers[is_filled] = np.argsort(cell_of, kind="stable")
+    row_numbers = np.full(first_tiles[-1] * TILE, _PADDING, np.int32)
+    row_numbers[runs(first_tiles[:-1] * TILE, sizes)] = np.argsort(cell_of, kind="stable")
     return first_tiles, row_numbers
 
 

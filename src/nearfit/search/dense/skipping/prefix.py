@@ -91,6 +91,7 @@ class Prefix(NamedTuple):
 
 
 def _add_squares(values: Floats) -> float:
+    """The squared length of a vector."""
     total = 0.0
     for place in range(len(values)):
         total += float(np.float64(values[place]) ** 2)

@@ -1,0 +1,1 @@
+"""Kernel density estimates, exact to rounding."""
