@@ -18,6 +18,7 @@ SUITES = {
     "skipping": ["skipping"],
     "family": ["family", "growth"],
     "models": ["tuning", "linear", "kernels"],
+    "regression": ["regression", "overhead"],
     "objects": ["objects"],
     "accuracy": ["probabilities", "features"],
     "suite": ["accuracy", "without_trees", "honesty", "auto"],

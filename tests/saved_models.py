@@ -100,6 +100,7 @@ def cases(folder):
         "auto_gower": (nearfit.AutoRegressor(model="knn", metric="gower"), TABLE, NUMBERS),
         "pipeline": (make_pipeline(*steps, nearfit.Ridge()), GAPPY, NUMBERS),
         "auto_kernels": (nearfit.AutoRegressor(members=["kernel"]), TABLE, NUMBERS),
+        "regression": (nearfit.LinearRegression(cov_type="HC3"), TABLE.fill_null("z"), NUMBERS),
         "auto_trees": (nearfit.AutoClassifier(members=["trees"]), many[:80], many_numbers[:80] > 1),
         "table_encoder": (nearfit.TableEncoder(), TABLE, LABELS),
         "auto_regressor": (nearfit.AutoRegressor(), TABLE, NUMBERS),

@@ -161,7 +161,15 @@ FORGED += [
     "auto_vectors",
     "command_line",
 ]
-FORGED_SINCE_FORMAT_2 = ["kernel_ridge", "kernel_ridge_cv", "auto_kernels", "auto_trees", "graph", "radius_classifier"]
+FORGED_SINCE_FORMAT_2 = [
+    "regression",
+    "kernel_ridge",
+    "kernel_ridge_cv",
+    "auto_kernels",
+    "auto_trees",
+    "graph",
+    "radius_classifier",
+]
 FORGED_SINCE_FORMAT_2 += ["outliers", "centroids", "density", "imputer", "gower", "auto_gower", "pipeline"]
 N_FORGERIES = 60
 VALUES = [None, -1, 0, 10**9, 0.0, 1e308, True, "x", [], {"float": "nan"}, {"float": "inf"}, {"array": "arrays/0.npy"}]

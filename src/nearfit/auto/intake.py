@@ -9,7 +9,7 @@ from scipy import sparse
 
 from nearfit.encoding.images import ImageEncoder
 from nearfit.encoding.media import MediaEncoder
-from nearfit.encoding.roles import UNUSED_ROLES, Role, gaps_in, roles_of
+from nearfit.encoding.roles import UNUSED_ROLES, Role, roles_of
 from nearfit.encoding.text import TextEncoder
 from nearfit.estimators.rows import objects_in
 from nearfit.runtime.arrays import Array, Floats, Matrix, RowChoice, UserData
@@ -18,7 +18,7 @@ from nearfit.search.dense.points import require_finite
 from nearfit.search.metrics import Metric, RowKind
 from nearfit.tables.columns import Column
 from nearfit.tables.memory import has_names, learn_table, read_known
-from nearfit.tables.table import Table, Text
+from nearfit.tables.table import Table, Text, gaps_in
 
 # The name of the block that holds the input itself. No column can have it, since names are stripped.
 WHOLE = " whole"

@@ -14,9 +14,9 @@ from nearfit.auto.intervals import Errors, Intervals, conformal_quantile
 from nearfit.auto.lookup import CopyLookup
 from nearfit.auto.task import Task
 from nearfit.encoding.categories import CategoryColumn
-from nearfit.encoding.roles import gaps_in
 from nearfit.runtime.arrays import Array, Bools, Floats
 from nearfit.runtime.stored import require
+from nearfit.tables.table import gaps_in
 
 Answers = TypeVar("Answers", bound=Array)
 

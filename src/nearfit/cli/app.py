@@ -4,9 +4,10 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import nearfit
 from nearfit.cli.console import reporting
@@ -23,9 +24,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Model = StrEnum("Model", ["auto", "knn", "linear"])
+Model = StrEnum("Model", ["auto", "knn", "linear", "ols"])
 Task = StrEnum("Task", ["classification", "regression"])
 Rule = StrEnum("Rule", {"best": "best", "one_se": "one-se"})
+Robust = StrEnum("Robust", {"HC0": "HC0", "HC1": "HC1", "HC2": "HC2", "HC3": "HC3"})
+
+
+class _FitCommand(TyperCommand):
+    """Lets `--robust` stand alone, which Typer cannot."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        completed = [
+            "--robust=HC3" if word == "--robust" and following.upper() not in Robust.__members__ else word
+            for word, following in zip(args, [*args[1:], ""], strict=False)
+        ]
+        return super().parse_args(ctx, completed)
 
 
 def _option(text: str, metavar: str | None = None, *names: str) -> object:
@@ -94,7 +107,7 @@ def _importing() -> Iterator[None]:
         gc.enable()
 
 
-@app.command()
+@app.command(cls=_FitCommand)
 def fit(
     data: Annotated[
         str, typer.Argument(metavar="DATA", help="A table, arrays, a folder of images, or - for standard input.")
@@ -102,7 +115,9 @@ def fit(
     target: Annotated[Text, _option("The column to predict.", "COL")] = None,
     out: Annotated[Text, _option("Save the model here. It holds the training rows.", "MODEL")] = None,
     report: Annotated[Text, _option("Write a page here. It shows some training rows.", "HTML")] = None,
-    model: Annotated[Model, _option("auto, the default, blends several. The others are one plain model.")] = Model.auto,
+    model: Annotated[
+        Model, _option("auto, the default, blends several. ols is a regression to write up.")
+    ] = Model.auto,
     members: Annotated[
         Texts, _option("Limit the blend to some of knn, local, linear, kernel, trees.", "NAME,...")
     ] = None,
@@ -111,8 +126,14 @@ def fit(
     weight: Annotated[Text, _option("The column that says how much each row counts.", "COL")] = None,
     class_weight: Annotated[Texts, _option("How much a class counts. Repeatable.", "balanced|LABEL=X")] = None,
     cv: Annotated[Text, _option("Folds for choosing k and alpha. The default is loo.", "N|loo")] = None,
-    group: Annotated[Text, _option("Rows that share this column's value are held out together.", "COL")] = None,
+    group: Annotated[
+        Text, _option("Rows that share this column's value are held out together; for ols, clusters.", "COL")
+    ] = None,
     time: Annotated[Text, _option("The column that orders the rows. By default, a date that does.", "COL|none")] = None,
+    robust: Annotated[
+        Robust | None,
+        typer.Option(help="For ols, errors that allow for uneven noise. Alone, HC3.", case_sensitive=False),
+    ] = None,
     rule: Annotated[Rule, _option("one-se takes the simplest choice within one standard error.")] = Rule.best,
     drop: Annotated[Texts, _option("Leave this column out. Repeatable.", "COL")] = None,
     categorical: Annotated[Texts, _option("Read this column as categories. Repeatable.", "COL")] = None,
@@ -165,6 +186,7 @@ def fit(
             encoder=encoder,
             scheduler=scheduler,
             seed=seed,
+            robust=robust.name if robust else None,
             as_json=as_json,
             reading=reading,
         )

@@ -78,7 +78,9 @@ def run(given: AuditOptions) -> None:
     check_ending(given.out, "--out", TABLE_ENDINGS)
     model = load(given.fit.data) if is_a_model_file(given.fit.data) else fit_here(given.fit)
     if not isinstance(model, AutoModel):
-        raise ValueError(f"audit needs a model from `nearfit fit` on one machine, not a {type(model).__name__}.")
+        raise ValueError(
+            f"audit needs an auto, knn or linear model that was fitted on one machine, not a {type(model).__name__}."
+        )
     audit = model.audit()
     if given.out:
         write_table([_as_one_table(model, audit)], given.out)

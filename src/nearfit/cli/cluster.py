@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from nearfit.auto.estimate import Estimate
 from nearfit.cli.console import say
-from nearfit.cli.options import FitOptions
+from nearfit.cli.options import FitOptions, refuse_flags
 from nearfit.estimators.linear_cv import RidgeClassifierCV, RidgeCV
 from nearfit.estimators.neighbors_cv import KNeighborsClassifierCV, KNeighborsRegressorCV
 from nearfit.estimators.targets import encode_labels
@@ -61,9 +61,7 @@ def _check_options(given: FitOptions) -> None:
         "--class-weight": given.class_weight,
         "--positive": given.positive,
     }
-    for flag, value in local_only.items():
-        if value:
-            raise ValueError(f"{flag} does not work with --scheduler.")
+    refuse_flags(local_only, "--scheduler")
     if Path(given.data).exists() and not is_parquet(given.data):
         raise ValueError("--scheduler reads a Parquet file, or a folder of them.")
 

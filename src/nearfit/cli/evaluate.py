@@ -8,9 +8,8 @@ from sklearn.base import BaseEstimator
 
 from nearfit.auto.estimate import GIVEN, Estimate, joined
 from nearfit.cli.console import say
-from nearfit.cli.images import without_failures
 from nearfit.cli.options import EvaluateOptions
-from nearfit.cli.queries import chunks_for, model_input
+from nearfit.cli.queries import chunks_for, model_input, usable
 from nearfit.reading.options import ReadOptions
 from nearfit.report import summary
 from nearfit.report.predictions import losses_of, target_of
@@ -24,8 +23,7 @@ def measure(model: BaseEstimator, paths: Sequence[str], options: ReadOptions, ta
     losses = []
     unknown_labels = Counter[object]()
     for rows, failures in chunks_for(model, paths, options, task=summary.task_of(model), target=target):
-        readable, skipped = without_failures(rows, failures)
-        say(*skipped)
+        readable = usable(model, rows, failures)
         if readable.y is None or not len(readable):
             continue
         losses.append(losses_of(model, model_input(model, readable), readable.y))

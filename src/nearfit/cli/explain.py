@@ -62,7 +62,9 @@ def run(given: ExplainOptions) -> None:
     check_ending(given.report, "--report", PAGE_ENDINGS)
     model = load(given.model)
     if not isinstance(model, AutoModel):
-        raise ValueError(f"explain needs a model from `nearfit fit` on one machine, not a {type(model).__name__}.")
+        raise ValueError(
+            f"explain needs an auto, knn or linear model that was fitted on one machine, not a {type(model).__name__}."
+        )
     chosen = _numbered_rows(model, given) if given.by is None else _identified_rows(model, given, given.by)
     explanations = [model.explain(row.X) for row in chosen.values()]
     if given.by is None:  # Looking for IDs has read every row, and has said what was odd.

@@ -11,9 +11,10 @@ from nearfit.auto.estimate import Estimate
 from nearfit.auto.findings import FindingWarning
 from nearfit.auto.model import AutoModel
 from nearfit.auto.regressor import AutoRegressor
+from nearfit.cli import ols
 from nearfit.cli.console import say, worded
 from nearfit.cli.evaluate import measure
-from nearfit.cli.images import unreadable_images, without_failures
+from nearfit.cli.failures import UNREADABLE_IMAGE, unreadable_images, without_failures
 from nearfit.cli.options import FitOptions
 from nearfit.cli.paths import MODEL_ENDINGS, PAGE_ENDINGS, check_ending, check_paths
 from nearfit.encoding.images import ImageEncoder
@@ -39,12 +40,6 @@ _MOST_COEFFICIENTS = 60
 _LEAST_SHARE = 0.01
 
 
-def _time(flag: str | None) -> str | None:
-    if flag is None:
-        return "auto"
-    return None if flag.lower() == "none" else flag
-
-
 def _class_weight(flags: Sequence[str]) -> str | dict[str, float] | None:
     if [flag.lower() for flag in flags] == ["balanced"]:
         return "balanced"
@@ -66,7 +61,7 @@ def _unfitted(given: FitOptions, task: str | None) -> AutoModel:
         model=given.model,
         members=given.members or None,
         cv=given.cv,
-        time=_time(given.time),
+        time=given.time_column,
         rule=given.rule,
         metric=given.metric,
         metric_params={"window": given.window} if given.window else None,
@@ -90,7 +85,8 @@ def _check_options(given: FitOptions) -> None:
     takes_a_window = given.metric is not None and "window" in Metric.parse(given.metric).definition.parameters
     if given.window and not takes_a_window:
         raise ValueError("--window applies only with --metric dtw.")
-    _unfitted(given, None).check_parameters()
+    if given.robust and given.model != "ols":
+        raise ValueError("--robust applies only with --model ols.")
 
 
 def _check_files(given: FitOptions) -> None:
@@ -119,7 +115,8 @@ def fit_here(given: FitOptions) -> AutoModel:
     )
     rows, target = training_rows(given.data, given.reading, training)
     say(*rows.notes)
-    rows, skipped = without_failures(rows, unreadable_images(rows, _image_encoders(rows, given.encoder)))
+    failures = unreadable_images(rows, _image_encoders(rows, given.encoder))
+    rows, skipped = without_failures(rows, failures, UNREADABLE_IMAGE)
     say(*skipped)
     warnings.simplefilter("ignore", FindingWarning)  # They are said below, after the notes on reading.
     model = _unfitted(given, rows.task).fit(rows.X, rows.y, rows.groups, rows.weights)
@@ -173,6 +170,11 @@ def _print_text(model: AutoModel, estimate: Estimate, given: FitOptions) -> None
 def run(given: FitOptions) -> None:
     """Fit a model, write what was asked for, and print its estimated error."""
     _check_options(given)
+    if given.model == "ols":
+        _check_files(given)
+        ols.run(given)
+        return
+    _unfitted(given, None).check_parameters()
     if given.scheduler:
         from nearfit.cli.cluster import fit_on_cluster
 

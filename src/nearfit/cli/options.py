@@ -1,6 +1,6 @@
 """What each command was given. This imports nothing heavy, so that --help is quick."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nearfit.reading.options import ReadOptions
@@ -36,6 +36,21 @@ class FitOptions(NamedTuple):
     scheduler: str | None = None
     seed: int = 0
     as_json: bool = False
+    robust: str | None = None
+
+    @property
+    def time_column(self) -> str | None:
+        """`--time` as the auto models take it."""
+        if self.time is None:
+            return "auto"
+        return None if self.time.lower() == "none" else self.time
+
+
+def refuse_flags(flags: Mapping[str, object], beside: str) -> None:
+    """Refuse the first of these flags that has a value, since it means nothing beside another."""
+    for flag, value in flags.items():
+        if value:
+            raise ValueError(f"{flag} does not work with {beside}.")
 
 
 class AuditOptions(NamedTuple):

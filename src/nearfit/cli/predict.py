@@ -9,11 +9,9 @@ import polars as pl
 from sklearn.base import BaseEstimator
 
 from nearfit.auto.model import AutoModel
-from nearfit.cli.console import say
-from nearfit.cli.images import without_failures
 from nearfit.cli.options import PredictOptions
 from nearfit.cli.paths import check_ending, check_paths
-from nearfit.cli.queries import chunks_for, image_encoders, model_input
+from nearfit.cli.queries import chunks_for, may_fail, model_input, usable
 from nearfit.reading.contents import LINE
 from nearfit.reading.write import TABLE_ENDINGS, write_table
 from nearfit.report.predictions import at_threshold, positive_column, prediction_frame, reason_frame
@@ -22,7 +20,7 @@ from nearfit.tables.table import Table
 
 
 def _with_failed_rows(predicted: pl.DataFrame, failures: dict[int, str], n_rows: int) -> pl.DataFrame:
-    """With an empty prediction in the place of each unreadable image, and a column that says why."""
+    """With an empty prediction in the place of each row that failed, and a column that says why."""
     reasons = pl.Series("error", [failures.get(row) for row in range(n_rows)], pl.String)
     was_predicted = reasons.is_null()
     places = pl.Series(np.cumsum(was_predicted.to_numpy()) - 1).set(~was_predicted, None)
@@ -31,8 +29,7 @@ def _with_failed_rows(predicted: pl.DataFrame, failures: dict[int, str], n_rows:
 
 def _frames(model: BaseEstimator, given: PredictOptions) -> Iterator[pl.DataFrame]:
     for rows, failures in chunks_for(model, given.data, given.reading, keep=given.keep):
-        readable, skipped = without_failures(rows, failures)
-        say(*skipped)
+        readable = usable(model, rows, failures)
         predicted = prediction_frame(model, model_input(model, readable), len(readable), given.level)
         if given.threshold is not None:
             predicted = at_threshold(model, predicted, given.threshold)
@@ -40,7 +37,7 @@ def _frames(model: BaseEstimator, given: PredictOptions) -> Iterator[pl.DataFram
             if not (isinstance(model, AutoModel) and isinstance(readable.X, Table)):
                 raise ValueError("--reasons needs a model that `nearfit fit` made from a table, on one machine.")
             predicted = pl.DataFrame([*predicted, *reason_frame(model, readable.X, given.reasons)])
-        if image_encoders(model):
+        if may_fail(model):
             predicted = _with_failed_rows(predicted, failures, len(rows))
         kept = rows.written.drop(LINE)
         clashes = {

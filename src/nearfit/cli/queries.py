@@ -8,12 +8,13 @@ from sklearn.base import BaseEstimator
 
 from nearfit.auto.model import AutoModel
 from nearfit.cli.console import say, worded
-from nearfit.cli.images import unreadable_images
+from nearfit.cli.failures import UNREADABLE_IMAGE, unreadable_images, without_failures
 from nearfit.encoding.images import ImageEncoder
 from nearfit.encoding.unfamiliar import Unfamiliar, UnfamiliarValuesWarning
 from nearfit.reading.datasets import Query, query_rows
 from nearfit.reading.options import ReadOptions
 from nearfit.reading.rows import Rows
+from nearfit.report.predictions import regresses_on_a_table
 from nearfit.runtime import progress
 from nearfit.runtime.arrays import UserData
 from nearfit.tables.columns import Column
@@ -27,7 +28,7 @@ def origin_of(model: BaseEstimator) -> Origin:
     origin: Origin | None = getattr(model, "origin_", None)
     if origin is not None:
         return origin
-    if isinstance(model, AutoModel):
+    if isinstance(model, AutoModel) or regresses_on_a_table(model):
         columns = model.columns_
     else:
         columns = [Column(name, "number") for name in getattr(model, "feature_names_in_", [])]
@@ -40,9 +41,28 @@ def image_encoders(model: BaseEstimator) -> dict[str, ImageEncoder]:
     return {name: encoder for name, encoder in media.items() if isinstance(encoder, ImageEncoder)}
 
 
+def may_fail(model: BaseEstimator) -> bool:
+    """Whether a row can fail by itself, while the others are predicted."""
+    return bool(image_encoders(model)) or regresses_on_a_table(model)
+
+
+def usable(model: BaseEstimator, rows: Rows, failures: dict[int, str]) -> Rows:
+    """The rows that did not fail. It says which did."""
+    kept, skipped = without_failures(rows, failures, "row" if regresses_on_a_table(model) else UNREADABLE_IMAGE)
+    say(*skipped)
+    return kept
+
+
+def _failures(model: BaseEstimator, rows: Rows) -> dict[int, str]:
+    if regresses_on_a_table(model) and len(rows):
+        failures: dict[int, str] = model.unusable_rows(rows.X)
+        return failures
+    return unreadable_images(rows, image_encoders(model))
+
+
 def model_input(model: BaseEstimator, rows: Rows) -> UserData:
     """The rows in a form that the model takes."""
-    if isinstance(rows.X, Table) and not isinstance(model, AutoModel):
+    if isinstance(rows.X, Table) and not (isinstance(model, AutoModel) or regresses_on_a_table(model)):
         return rows.X.to_polars()
     return rows.X
 
@@ -56,7 +76,7 @@ def chunks_for(
     task: str | None = None,
     target: str | None = None,
 ) -> Iterator[tuple[Rows, dict[int, str]]]:
-    """Chunks of rows, each with the reasons why any of its images cannot be read. The notes are said at the end.
+    """Chunks of rows, each with the reasons why any of them fail. The notes are said at the end.
 
     With a `task`, the rows are labelled, by the column `target` or else by the one that the model was fitted on.
     """
@@ -71,7 +91,6 @@ def chunks_for(
         keep=keep,
         task=task,
     )
-    encoders = image_encoders(model)
     unfamiliar = Unfamiliar()
     # The last chunk of each input has all its notes.
     notes: dict[str, list[Note]] = {}
@@ -79,7 +98,7 @@ def chunks_for(
     warnings.simplefilter("ignore", UnfamiliarValuesWarning)
     with progress.task("Predicting", None) as advance:
         for path, rows in query_rows(paths, options, query):
-            yield rows, unreadable_images(rows, encoders)
+            yield rows, _failures(model, rows)
             notes[path] = rows.notes
             if isinstance(model, AutoModel) and len(rows):
                 unfamiliar += model.unfamiliar(rows.X)

@@ -7,10 +7,10 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from nearfit.encoding.constants import is_constant
-from nearfit.runtime.arrays import Bools, Floats
+from nearfit.runtime.arrays import Floats
 from nearfit.runtime.image_files import IMAGE_SUFFIXES
 from nearfit.tables.names import ID_NAME
-from nearfit.tables.table import EMPTY, Cells, Dates, Table, Text
+from nearfit.tables.table import EMPTY, Cells, Dates, Table, Text, gaps_in
 
 Role: TypeAlias = Literal[
     "number", "date", "category", "text", "image", "vector", "entity", "empty", "constant", "identifier"
@@ -29,13 +29,6 @@ _PATHS_LOOKED_FOR = 50
 # Chinese has no spaces, so each of its characters counts as a word.
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _WORD = re.compile(rf"[^\s{_HAN}]+|[{_HAN}]")
-
-
-def gaps_in(cells: Cells) -> Bools:
-    """Whether each cell is empty."""
-    if isinstance(cells, Text):
-        return np.equal(cells.codes, EMPTY)
-    return np.isnat(cells.instants) if isinstance(cells, Dates) else np.isnan(cells)
 
 
 def _n_distinct(cells: Text) -> int:

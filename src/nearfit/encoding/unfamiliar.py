@@ -8,10 +8,9 @@ import numpy as np
 from nearfit.encoding.categories import CategoryColumn
 from nearfit.encoding.columns import TableColumns
 from nearfit.encoding.numbers import NumberColumn
-from nearfit.encoding.roles import gaps_in
 from nearfit.runtime.arrays import Bools
 from nearfit.runtime.text import abridged
-from nearfit.tables.table import Cells, Table, Text
+from nearfit.tables.table import Cells, Table, Text, gaps_in
 
 _EMPTY = "empty"
 _LONGEST_EXAMPLE = 40

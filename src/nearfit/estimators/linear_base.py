@@ -44,7 +44,7 @@ def require_numbers(name: str, value: object, *shapes: tuple[int, ...], finite: 
         raise ValueError(f"its {name} is not finite")
 
 
-def _checked_scores(coefficients: Floats, intercepts: float | Floats, X: Matrix) -> Floats:
+def _scores_of_block(coefficients: Floats, intercepts: float | Floats, X: Matrix) -> Floats:
     """The scores, unless X holds NaN or infinity. That shows in the scores, so X is seldom read again."""
     with np.errstate(invalid="ignore", over="ignore"):
         scores = linear_scores(X, coefficients, intercepts)
@@ -53,6 +53,12 @@ def _checked_scores(coefficients: Floats, intercepts: float | Floats, X: Matrix)
         no_targets = np.empty((X.shape[0], 0))
         Design(X, no_targets, weights=None, intercept=False).require_finite()
     return scores
+
+
+def checked_scores(X: Matrix | Shards, coefficients: Floats, intercepts: float | Floats) -> Floats:
+    """X @ coefficients + intercepts. NaN or infinity in X is an error."""
+    score = partial(_scores_of_block, coefficients, intercepts)
+    return X.gather(score) if isinstance(X, Shards) else score(X)
 
 
 class LinearModel(Estimator):
@@ -86,9 +92,12 @@ class LinearModel(Estimator):
 
     def _scores(self, X: UserData) -> Floats:
         """Of shape (n_queries,) or (n_queries, n_targets), as `coef_` has one axis or two."""
-        rows = self._matrix(X, reset=False)
-        score = partial(_checked_scores, self.coef_.T, self.intercept_)
-        return rows.gather(score) if isinstance(rows, Shards) else score(rows)
+        return checked_scores(self._matrix(X, reset=False), self.coef_.T, self.intercept_)
+
+    @property
+    def _width(self) -> int:
+        """The number of coefficients for each target."""
+        return self.n_features_in_
 
     def _feature_names(self) -> list[str]:
         if hasattr(self, "feature_names_in_"):
@@ -104,7 +113,7 @@ class LinearModel(Estimator):
         super()._check_state()
         if not (isinstance(self.coef_, np.ndarray) and self.coef_.ndim in (1, 2) and self.coef_.size):
             raise ValueError("its coef_ is not a row or a matrix of numbers")
-        require_numbers("coef_", self.coef_, (*self._target_shape, self.n_features_in_), finite=True)
+        require_numbers("coef_", self.coef_, (*self._target_shape, self._width), finite=True)
         require_numbers("intercept_", self.intercept_, self._target_shape, (), finite=True)
         if np.shape(self._feature_names()) != (self.n_features_in_,):
             raise ValueError("its feature_names_in_ does not name each column")

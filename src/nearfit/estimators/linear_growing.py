@@ -82,4 +82,4 @@ class GrowingLinear(LinearRegressor):
     def _check_state(self) -> None:
         super()._check_state()
         sums = getattr(self, "_sums", None)
-        require(sums is None or sums.width == self.n_features_in_, "its sums do not match its columns")
+        require(sums is None or sums.width == self._width, "its sums do not match its columns")

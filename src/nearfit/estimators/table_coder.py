@@ -1,7 +1,6 @@
 """A frame of numbers, dates and categories as a plain matrix, for Gower's distance."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,35 +8,11 @@ import numpy as np
 from nearfit.runtime.arrays import Floats, UserData
 from nearfit.runtime.stored import require
 from nearfit.tables.columns import Column
+from nearfit.tables.levels import Levels
 from nearfit.tables.memory import has_names, learn_table, read_known
 from nearfit.tables.names import require_name
-from nearfit.tables.spelling import case_matters, category_key, with_synonyms
+from nearfit.tables.spelling import case_matters
 from nearfit.tables.table import Cells, Dates, Table, Text
-
-_UNSEEN = -1
-
-
-@dataclass(frozen=True, eq=False)
-class Levels:
-    """The keys of one column's categories. A level's place here is its code."""
-
-    keys: list[str]
-    keep_case: bool
-
-    def with_those_of(self, cells: Text) -> Self:
-        """These levels, and then any new ones."""
-        keys = (category_key(text, self.keep_case) for text in cells.distinct)
-        return replace(self, keys=self.keys + list(dict.fromkeys(key for key in keys if key not in self._places)))
-
-    @cached_property
-    def _places(self) -> dict[str, int]:
-        return with_synonyms({key: place for place, key in enumerate(self.keys)})
-
-    def codes(self, cells: Text) -> Floats:
-        """Each cell's code, with NaN for an empty one."""
-        codes = [self._places.get(category_key(text, self.keep_case), _UNSEEN) for text in cells.distinct]
-        of_cells: Floats = np.array([*codes, np.nan])[cells.codes]  # An empty cell's code, -1, picks the last.
-        return of_cells
 
 
 def _named_columns(categorical: UserData, names: list[str]) -> set[str]:

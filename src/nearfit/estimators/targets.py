@@ -7,6 +7,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from nearfit.runtime.arrays import Array, Floats, Ints, UserData
 from nearfit.runtime.shards import is_dask
+from nearfit.runtime.text import counted
 
 
 def gathered(values: UserData) -> UserData:
@@ -65,9 +66,15 @@ def _needs_no_conversion(y: UserData) -> bool:
 def number_targets(estimator: object, y: UserData, n_rows: int) -> Floats:
     """Finite float64 targets of shape (n_rows,) or (n_rows, n_outputs). They may share memory with y."""
     y = _given_targets(estimator, y)
-    numbers: Floats = (
-        y if _needs_no_conversion(y) else check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-    )
+    numbers: Floats = y
+    if not _needs_no_conversion(y):
+        numbers = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
+        n_gaps = int(np.isnan(numbers).sum())
+        if n_gaps:
+            name = f" {y.name!r}" if isinstance(getattr(y, "name", None), str) and y.name else ""
+            raise ValueError(
+                f"Input y contains NaN. The target{name} has {counted(n_gaps, 'gap')}; leave those rows out."
+            )
     _require_length(numbers, n_rows)
     return numbers
 
@@ -112,6 +119,16 @@ def encode_labels(labels: Array) -> tuple[Array, Ints]:
     code_of = {label: code for code, label in enumerate(classes)}
     codes = np.fromiter(map(code_of.__getitem__, labels.tolist()), np.int64, len(labels))
     return np.fromiter(classes, object), codes
+
+
+def group_codes(groups: UserData, n_rows: int) -> Ints:
+    """A code for each row's group. A row with none is an error."""
+    labels = column_or_1d(_as_label_array(gathered(groups)))
+    _require_length(labels, n_rows)
+    n_gaps = sum(map(_is_missing, labels.tolist())) if labels.dtype == object else int((labels != labels).sum())
+    if n_gaps:
+        raise ValueError(f"groups has {counted(n_gaps, 'gap')}. Give every row a group, or leave those rows out.")
+    return encode_labels(labels)[1]
 
 
 def encode_outputs(labels: Array) -> tuple[bool, Array | list[Array], Ints]:

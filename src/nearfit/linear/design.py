@@ -27,6 +27,10 @@ _FEWEST_ROWS_PER_PART = 256
 _FEWEST_ROWS_PER_COLUMN = 16
 
 
+class NotFiniteError(ValueError):
+    """X holds NaN or infinity."""
+
+
 def dense(X: Matrix) -> Array:
     """A sparse matrix as an array, or an array unchanged."""
     array: Array = X if isinstance(X, np.ndarray) else X.toarray()
@@ -120,6 +124,14 @@ class Design:
         return int(np.count_nonzero(self.weights if self.rows is None else self.weights[self.rows]))
 
     @property
+    def log_weights(self) -> float | None:
+        """The sum of the logarithms of the positive weights, if any weights were given."""
+        if self.weights is None:
+            return None
+        weights = self.weights if self.rows is None else self.weights[self.rows]
+        return float(np.log(weights[weights > 0]).sum())
+
+    @property
     def width(self) -> int:
         """The number of columns of X."""
         return int(self.X.shape[1])
@@ -195,4 +207,4 @@ def _require_finite(part: DesignPart) -> None:
             rows, columns = np.nonzero(~np.isfinite(block.X))
         if len(rows):
             what = "NaN" if np.isnan(block.X[rows[0], columns[0]]) else "infinity"
-            raise ValueError(f"Input X contains {what} in row {block.rows[rows[0]]}, column {columns[0]}.")
+            raise NotFiniteError(f"Input X contains {what} in row {block.rows[rows[0]]}, column {columns[0]}.")

@@ -36,15 +36,17 @@ def cholesky(gram: Floats, alpha: float, limit: float = GRAM_LIMIT) -> Cholesky 
     units = np.sqrt(gram.diagonal() + alpha)
     if not units.all():
         return None
-    scaled = gram / units / units[:, None]
+    scaled = gram / units
+    scaled /= units[:, None]
     np.fill_diagonal(scaled, 1)
-    norm = np.abs(scaled).sum(axis=0).max()
+    norm = lapack.dlange("1", scaled.T)
     triangle, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
     if failed:
         return None
     reciprocal_condition, _ = lapack.dpocon(triangle, norm)
     if reciprocal_condition * limit > 1:
-        return Cholesky(triangle * units, 1 / reciprocal_condition)
+        triangle *= units
+        return Cholesky(triangle, 1 / reciprocal_condition)
     return None
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from nearfit.linear.dependencies import Dependencies
 from nearfit.linear.factors import PivotedQR, cholesky, dependent_column_noise, inverse_of_triangle, pivoted_qr
 from nearfit.linear.path import path_from_triangle
 from nearfit.linear.summaries import Centred
@@ -18,6 +19,7 @@ class Inverse(NamedTuple):
     coefficients: Floats  # (width, n_targets)
     dof: float
     condition: float  # by about this factor the coefficients have lost accuracy
+    dependencies: Dependencies  # as least squares sees them; ridge sees only constant columns
 
 
 def inverse_from_gram(centred: Centred, alpha: float) -> Inverse | None:
@@ -33,7 +35,7 @@ def inverse_from_gram(centred: Centred, alpha: float) -> Inverse | None:
     root = np.zeros((centred.width, rank))
     root[varies] = inverse_of_triangle(factored.triangle)
     dof = rank - alpha * np.square(root).sum() if alpha else rank
-    return Inverse(root, root @ (root.T @ xty), float(dof), factored.condition)
+    return Inverse(root, root @ (root.T @ xty), float(dof), factored.condition, Dependencies.of_constants(varies))
 
 
 def inverse_from_triangle(centred: Centred, alpha: float) -> Inverse:
@@ -45,7 +47,8 @@ def _ridge_inverse(centred: Centred, alpha: float) -> Inverse:
     path = path_from_triangle(centred)
     alphas = np.array([alpha])
     root = path.basis / np.hypot(path.singular, np.sqrt(alpha))
-    return Inverse(root, path.coefficients(alphas)[:, 0], float(path.dof(alphas)[0]), condition=np.inf)
+    constants = Dependencies.of_constants(np.abs(root).sum(axis=1) > 0)
+    return Inverse(root, path.coefficients(alphas)[:, 0], float(path.dof(alphas)[0]), np.inf, constants)
 
 
 def _least_squares_inverse(centred: Centred) -> Inverse:
@@ -54,15 +57,14 @@ def _least_squares_inverse(centred: Centred) -> Inverse:
     rank = len(qr.triangle)
     root = np.zeros((centred.width, rank))
     if not rank:
-        return Inverse(root, root @ qr.coordinates, dof=0, condition=1.0)
+        return Inverse(root, root @ qr.coordinates, 0, 1.0, Dependencies.of_constants(np.zeros(len(root), bool)))
     inverse = inverse_of_triangle(qr.triangle[:, :rank])
     on_basis = inverse / qr.units[:rank, None]
-    if rank == centred.width:
-        root[qr.order] = on_basis
-    else:
-        recipes = _columns_in_basis(qr, inverse, dependent_column_noise(centred))
-        root[qr.order] = _least_norm(recipes, on_basis)
-    return Inverse(root, root @ qr.coordinates, rank, condition=float(np.abs(inverse).max()) ** 2)
+    recipes = _columns_in_basis(qr, inverse, dependent_column_noise(centred))
+    root[qr.order] = on_basis if rank == centred.width else _least_norm(recipes, on_basis)
+    order = qr.order.astype(np.int64)
+    dependencies = Dependencies(order[:rank], order[rank:], recipes[rank:])
+    return Inverse(root, root @ qr.coordinates, rank, float(np.abs(inverse).max()) ** 2, dependencies)
 
 
 def _columns_in_basis(qr: PivotedQR, inverse: Floats, noise: float) -> Floats:

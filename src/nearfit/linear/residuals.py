@@ -19,7 +19,7 @@ _LEAST_SLACK = 1e-6
 _VANISHING_RATIO = 1e-100
 
 
-class _CentredProduct:
+class CentredProduct:
     """(X - means) @ matrix, for a (width, any) matrix. Sparse rows stay sparse."""
 
     def __init__(self, means: Floats, matrix: Floats) -> None:
@@ -44,7 +44,7 @@ class FoldResiduals:
         self._y_means = path.y_means
         self._row_shape = len(alphas), len(path.y_means)
         coefficients = path.coefficients(alphas).reshape(len(path.basis), -1)
-        self._fitted = _CentredProduct(path.x_means, coefficients)
+        self._fitted = CentredProduct(path.x_means, coefficients)
         self._cells_per_row = sum(coefficients.shape)
 
     def reduce(self, reducer: Reducer[Result], part: DesignPart) -> list[Result]:
@@ -71,7 +71,7 @@ class LeaveOneOutResiduals:
         self._has_intercept = design.intercept
         # The basis is the one large part of the path, and only `_whitened` needs it.
         self._path = path._replace(basis=np.empty((0, rank)))
-        self._whitened = None if is_reduced else _CentredProduct(path.x_means, path.basis / path.singular)
+        self._whitened = None if is_reduced else CentredProduct(path.x_means, path.basis / path.singular)
 
         ratios = path.penalty_ratios(alphas)
         if self._fits_exactly and rank:

@@ -11,10 +11,10 @@ from nearfit.linear.design import Design
 from nearfit.linear.inverse import Inverse, inverse_from_gram, inverse_from_triangle
 from nearfit.linear.limits import MOST_FACTORED
 from nearfit.linear.rounding import varies_only_by_rounding
-from nearfit.linear.solve import Solution, positive_from_triangle, variances_of
+from nearfit.linear.solve import Solution, positive_from_triangle
 from nearfit.linear.summaries import Centred, Summary, choose_shift, column_lengths
 from nearfit.runtime.arrays import Floats
-from nearfit.runtime.stored import Shape, require
+from nearfit.runtime.stored import Finite, Shape, require
 
 # `fit` keeps a summary up to this many columns and targets. If it needed none itself, it makes one up to the second.
 MOST_KEPT_COLUMNS = 2048
@@ -41,6 +41,8 @@ class RunningSums:
     ----------
     was_squared : bool
         Whether any of the rows came through a Gram matrix, which has already lost half of a weak direction's digits.
+    log_weights : float or None
+        The sum of the logarithms of the positive weights, if any were given.
     """
 
     matrix: Annotated[Floats, Shape("n_lines size")]
@@ -51,6 +53,7 @@ class RunningSums:
     intercept: bool
     n_rows: int
     n_weighted_rows: int
+    log_weights: Finite | None = None
 
     @classmethod
     def of(cls, design: Design, summary: Summary | None = None) -> Self:
@@ -58,9 +61,8 @@ class RunningSums:
         if design.width > MOST_FACTORED:
             raise ValueError(f"partial_fit takes at most {MOST_FACTORED:,} columns, but X has {design.width:,}.")
         matrix, shift, is_gram = summary or Summary.of(design, choose_shift(design), gram=False)
-        return cls(
-            matrix, shift, is_gram, is_gram, design.width, design.intercept, design.n_rows, design.n_weighted_rows
-        )
+        counts = design.n_rows, design.n_weighted_rows
+        return cls(matrix, shift, is_gram, is_gram, design.width, design.intercept, *counts, design.log_weights)
 
     @classmethod
     def kept_by_fit(cls, design: Design, summary: Summary | None) -> Self | None:
@@ -82,8 +84,10 @@ class RunningSums:
     def plus(self, design: Design) -> Self:
         """The sums of these rows and a design's, as a triangle."""
         earlier = Summary(_square_root(self.matrix) if self.is_gram else self.matrix, self.shift, is_gram=False)
+        log_weights = [own for own in (self.log_weights, design.log_weights) if own is not None]
         return replace(
             self,
+            log_weights=sum(log_weights) if log_weights else None,
             matrix=earlier.joined(Summary.of(design, self.shift, gram=False)).matrix,
             is_gram=False,
             n_rows=self.n_rows + design.n_rows,
@@ -131,6 +135,6 @@ class RunningSums:
         x_means, y_means = np.split(centred.means, [self.width])
         X, Y = np.hsplit(centred.matrix, [self.width])
         residual_squares = np.square(Y - X @ inverse.coefficients).sum(axis=0)
-        variances = variances_of(centred, inverse, intercept=self.intercept)
         intercepts = y_means - x_means @ inverse.coefficients
-        return Solution(inverse.coefficients, intercepts, inverse.dof, residual_squares, variances)
+        summary = Summary(self.matrix, self.shift, is_gram=False)
+        return Solution(inverse.coefficients, intercepts, inverse.dof, residual_squares, inverse, summary)

@@ -1,5 +1,6 @@
 """Least squares or ridge at one alpha, by the fastest route that is accurate for the data."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,12 @@ from nearfit.linear.refine import refined, residual_squares_if_accurate
 from nearfit.linear.summaries import Centred, Summary, choose_shift, triangle_of
 from nearfit.linear.wide import RowProducts
 from nearfit.runtime.arrays import Floats
+from nearfit.runtime.blas import serial_blas
 
 # Sparse data larger than this in both directions is solved by iteration, if that converges.
 _LARGEST_SPARSE_FACTOR = 2000
+# BLAS wakes its threads for a factorisation of this size, which takes longer than the work.
+_WIDTHS_FASTER_ON_ONE_THREAD = range(64, 600)
 
 
 class Solution(NamedTuple):
@@ -25,15 +29,14 @@ class Solution(NamedTuple):
     intercepts: Floats  # (n_targets,)
     dof: float  # the rank, for least squares; NaN if unknown
     residual_squares: Floats | None = None  # (n_targets,)
-    # (width + 1,): the variances of the coefficients and then the intercept, over that of the noise.
-    variances: Floats | None = None
+    inverse: Inverse | None = None
     summary: Summary | None = None  # that it was solved from
 
 
-def solve(design: Design, alpha: float, gram: Summary | None = None) -> Solution:
+def solve(design: Design, alpha: float, gram: Summary | None = None, *, may_iterate: bool = True) -> Solution:
     """Minimise the weighted squared residuals plus alpha ‖w‖². Pass the design's `gram` summary if it is at hand."""
     is_large = min(design.n_rows, design.width) > _LARGEST_SPARSE_FACTOR
-    if design.is_sparse and is_large and gram is None:
+    if design.is_sparse and is_large and may_iterate and gram is None:
         iterated = solve_by_iteration(design, alpha)
         if iterated is not None:
             return Solution(*iterated, dof=np.nan)
@@ -63,14 +66,15 @@ def _from_gram(design: Design, alpha: float, gram: Summary | None) -> Solution |
     centred = gram.centred(design)
     if centred is None:
         return None
-    inverse = inverse_from_gram(centred, alpha)
+    with serial_blas if design.width in _WIDTHS_FASTER_ON_ONE_THREAD else nullcontext():
+        inverse = inverse_from_gram(centred, alpha)
     if inverse is None:
         return None
     return _finished(design, centred, inverse, alpha, gram=True)._replace(summary=gram)
 
 
 def _finished(design: Design, centred: Centred, inverse: Inverse, alpha: float, *, gram: bool) -> Solution:
-    """Add the intercepts and the variances, and refine the answer if it needs that."""
+    """Add the intercepts, and refine the answer if it needs that."""
     means = centred.means
     x_means = means[: design.width]
     coefficients = inverse.coefficients
@@ -80,18 +84,7 @@ def _finished(design: Design, centred: Centred, inverse: Inverse, alpha: float, 
         terms, residual_squares = refined(design, centred, inverse, alpha, np.vstack([coefficients, intercepts]))
         coefficients = terms[:-1]
         intercepts = terms[-1]
-    variances = variances_of(centred, inverse, intercept=design.intercept)
-    return Solution(coefficients, intercepts, inverse.dof, residual_squares, variances)
-
-
-def variances_of(centred: Centred, inverse: Inverse, *, intercept: bool) -> Floats:
-    """The `variances` of a `Solution`."""
-    variances = np.zeros(centred.width + 1)
-    with np.errstate(over="ignore"):
-        variances[:-1] = np.square(inverse.root).sum(axis=1)
-        if intercept:
-            variances[-1] = 1 / centred.weight + np.square(centred.means[: centred.width] @ inverse.root).sum()
-    return variances
+    return Solution(coefficients, intercepts, inverse.dof, residual_squares, inverse)
 
 
 def solve_positive(design: Design, alpha: float) -> Solution:

@@ -93,10 +93,11 @@ def _shifted(blocks: Iterator[DesignBlock], shift: Floats) -> Iterator[Floats]:
 def _dense_gram(shift: Floats, part: DesignPart) -> Floats:
     size = 1 + len(shift)
     gram = np.zeros((size, size))
+    of_block = np.empty_like(gram)
     blocks = part.blocks(size, at_least=min(_ENOUGH_GRAM_ROWS, _ROWS_PER_COLUMN * size))
     with np.errstate(all="ignore"):
         for rows in _shifted(blocks, shift):
-            gram += rows.T @ rows
+            gram += np.matmul(rows.T, rows, out=of_block)
     return gram
 
 
@@ -142,6 +143,15 @@ def _combined(matrices: Sequence[Floats], *, gram: bool) -> Floats:
     return _qr_triangle(np.vstack(matrices))
 
 
+class Moments(NamedTuple):
+    """The weighted columns of X and then Y. Each array is (width + n_targets,)."""
+
+    weight: float  # of all the rows
+    means: Floats
+    spreads: Floats  # their lengths about their means
+    lengths: Floats  # about 0
+
+
 class Summary(NamedTuple):
     """The Gram matrix or the triangle of some rows of [1, X - shift, Y - shift]."""
 
@@ -166,6 +176,18 @@ class Summary(NamedTuple):
         if other is None:
             return self
         return self._replace(matrix=_combined([self.matrix, other.matrix], gram=self.is_gram))
+
+    def moments(self) -> Moments:
+        """The total weight, and each column's mean and lengths."""
+        first_row = self.matrix[0]
+        weight = float(first_row[0] if self.is_gram else first_row[0] ** 2)
+        means_less_shift = first_row[1:] / first_row[0]
+        if self.is_gram:
+            spreads = np.sqrt((self.matrix.diagonal()[1:] - means_less_shift * first_row[1:]).clip(0))
+        else:
+            spreads = column_lengths(self.matrix[1:, 1:])
+        means = self.shift + means_less_shift
+        return Moments(weight, means, spreads, np.hypot(spreads, math.sqrt(weight) * means))
 
     def centred(self, design: Design) -> Centred | None:
         """This summary of `design` about its means, or None for a Gram matrix that is out of range or cancels."""

@@ -141,7 +141,7 @@ class RowProducts:
         if factored is None:
             return None
         root = inverse_of_triangle(factored.triangle)
-        dof = len(root) - alpha * np.square(root).sum()
+        dof = len(root) - alpha * np.einsum("ij,ij->", root, root)
         if self._design.intercept:
             dof -= self._null_eigenvalue / (self._null_eigenvalue + alpha)
         return self.combine_rows(root @ (root.T @ self._targets)), float(dof)

@@ -33,18 +33,25 @@ _MEANINGS = {
 }
 
 
-def _render(template: str, model: AutoModel, **facts: Any) -> str:
+def render(template: str, **facts: Any) -> str:
+    """A page in which every fact is escaped."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader("nearfit.report"), autoescape=True, trim_blocks=True)
     environment.filters |= {"cell": cell_text, "thumbnail": figures.thumbnail}
-    return environment.get_template(template).render(roles=model.roles_, **facts)
+    return environment.get_template(template).render(**facts)
+
+
+def write_page(path: str | PathLike[str], page: str) -> None:
+    """Write a page. An earlier file stays whole until the new one is."""
+    with atomic_write(path) as file:
+        file.write(page.encode(errors="replace"))
 
 
 def _model_page(model: AutoModel) -> str:
     origin = getattr(model, "origin_", None)
     subject = " in ".join(filter(None, [origin.target, origin.name])) if origin else ""
-    return _render(
+    return render(
         "model.html",
-        model,
+        roles=model.roles_,
         title=f"Predicting {subject}" if subject else "Model report",
         headline=summary.headline(model.estimate_),
         estimate=model.estimate_,
@@ -84,7 +91,7 @@ def _explanation_page(model: AutoModel, explanations: Sequence[Explanation]) -> 
         }
         for own in explanations
     ]
-    return _render("explanation.html", model, title="Why the model says so", explained=explained)
+    return render("explanation.html", roles=model.roles_, title="Why the model says so", explained=explained)
 
 
 class Report:
@@ -126,8 +133,7 @@ class Report:
         path : str or path-like
             An earlier file here stays whole until the new one is.
         """
-        with atomic_write(path) as file:
-            file.write(self.html.encode(errors="replace"))
+        write_page(path, self.html)
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles out of the notebook.

@@ -12,6 +12,7 @@ from nearfit.auto.explain import cause_text, change_text
 from nearfit.auto.model import AutoModel
 from nearfit.auto.regressor import AutoRegressor
 from nearfit.auto.target import Classes, Numbers, Target
+from nearfit.estimators.linear import LinearRegression
 from nearfit.runtime.arrays import Array, Floats, UserData
 from nearfit.tables.labels import match_classes
 from nearfit.tables.table import Table
@@ -31,11 +32,26 @@ def _outputs(model: Any, X: UserData, n_rows: int) -> Floats:
     return np.reshape(outputs, (n_rows, -1))
 
 
+def regresses_on_a_table(model: object) -> bool:
+    """Whether a model is least squares that reads a table's categories and dates itself."""
+    return isinstance(model, LinearRegression) and bool(model.columns_)
+
+
+def _regression_frame(model: LinearRegression, X: UserData, n_rows: int, level: float) -> pl.DataFrame:
+    bounded = np.full((n_rows, 3), np.nan)
+    bounded[:, :1] = _outputs(model, X, n_rows)
+    if n_rows and np.isfinite(model.residual_sd_):
+        bounded[:, 1:] = model.predict_interval(X, level, sample_weight=model.typical_weight_)
+    return pl.DataFrame(bounded, ["prediction", "lower", "upper"], orient="row").fill_nan(None)
+
+
 def prediction_frame(model: Any, X: UserData, n_rows: int, level: float) -> pl.DataFrame:
     """`prediction`, then `p_<class>` for each class, or `lower` and `upper`."""
     if isinstance(model, AutoRegressor):
         bounded = model.predict_with_interval(X, level) if n_rows else np.empty((0, 3))
         return pl.DataFrame(bounded, ["prediction", "lower", "upper"], orient="row")
+    if regresses_on_a_table(model):
+        return _regression_frame(model, X, n_rows, level)
     outputs = _outputs(model, X, n_rows)
     if hasattr(model, "classes_"):
         labels = pl.Series("prediction", model.classes_.tolist(), strict=False)

@@ -4,10 +4,13 @@ import math
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from nearfit.auto.estimate import Estimate
 from nearfit.auto.model import AutoModel
 from nearfit.auto.quality import Quality
 from nearfit.encoding.checkpoint import RECOMMENDED
+from nearfit.estimators.linear import LinearRegression
 from nearfit.runtime.text import abridged, cell_text, rounded
 from nearfit.tables.labels import CLASSIFICATION, REGRESSION
 
@@ -158,4 +161,38 @@ def as_json(estimate: Estimate) -> dict[str, Any]:
         ],
         "models": models,
         **_quality_as_json(estimate.quality),
+    }
+
+
+def _json_numbers(**values: Any) -> dict[str, float | None]:
+    return {name: _json_number(float(value)) for name, value in values.items()}
+
+
+def regression_as_json(model: LinearRegression) -> dict[str, Any]:
+    """The figures of a fit with an intercept and one target, with the keys that `--json` documents."""
+    columns = (
+        np.append(model.intercept_, model.coef_),
+        np.append(model.intercept_se_, model.coef_se_),
+        np.append(model.intercept_t_, model.coef_t_),
+        np.append(model.intercept_p_, model.coef_p_),
+        *model.conf_int().T,
+        np.append(np.nan, model.vif_),
+    )
+    terms = [
+        {"term": name, **_json_numbers(coefficient=value, se=se, t=t, p=p, lower=lower, upper=upper, vif=vif)}
+        for name, value, se, t, p, lower, upper, vif in zip(["intercept", *model.terms_], *columns, strict=True)
+    ]
+    return {
+        "cov_type": model.cov_type,
+        "n_clusters": model.n_clusters_,
+        "residual_dof": model.residual_dof_,
+        **_json_numbers(residual_sd=model.residual_sd_, r2=model.r2_, adjusted_r2=model.adjusted_r2_),
+        **_json_numbers(f=model.f_, f_p=model.f_p_, log_likelihood=model.log_likelihood_),
+        **_json_numbers(aic=model.aic_, bic=model.bic_),
+        "terms": terms,
+        "aliased": model.aliased_,
+        "reference_levels": model.reference_levels_,
+        "joint_tests": {
+            name: {"dof": test.dof, **_json_numbers(f=test.f, p=test.p)} for name, test in model.joint_tests_.items()
+        },
     }

@@ -10,7 +10,7 @@ from nearfit.runtime.arrays import Array, UserData
 from nearfit.tables.columns import Column
 from nearfit.tables.from_polars import raw_polars_column
 from nearfit.tables.names import require_columns
-from nearfit.tables.objects import raw_column
+from nearfit.tables.objects import raw_column, spelling_of
 from nearfit.tables.one_row import read_one_row
 from nearfit.tables.options import TypingOptions
 from nearfit.tables.raw import RawColumn, Written
@@ -44,6 +44,18 @@ def _is_polars(X: UserData) -> bool:
 def has_names(X: UserData) -> bool:
     """Whether X names its columns, as a frame, a dict or a list of dicts does and an array does not."""
     return isinstance(X, (dict, Table)) or hasattr(X, "columns") or _is_records(X) or _is_structured(X)
+
+
+def is_frame_of_numbers(X: UserData) -> bool:
+    """Whether X is a data frame whose columns all have a type of number or flag."""
+    if hasattr(X, "iloc"):
+        return all(dtype.kind in "biuf" for dtype in X.dtypes)
+
+    import narwhals
+
+    frame = narwhals.from_native(X, eager_only=True, pass_through=True)
+    is_frame = isinstance(frame, narwhals.DataFrame)
+    return is_frame and all(dtype.is_numeric() or dtype == narwhals.Boolean for dtype in frame.schema.values())
 
 
 def _column_of(cells: UserData) -> UserData:
@@ -158,6 +170,17 @@ def learn_table(X: UserData) -> tuple[Table, list[Column]]:
         return X, [_column_like(name, cells) for name, cells in X.columns.items()]
     raw = {name: _raw(name, cells) for name, cells in given.columns.items()}
     return Typist(_NO_OPTIONS).learn(RawTable(raw, np.arange(given.n_rows)))
+
+
+def declared_levels(X: UserData) -> dict[str, list[str]]:
+    """The levels, in their own order, of each column that is a pandas categorical or a polars `Enum`."""
+    declared = {}
+    for name, cells in _split(X).columns.items():
+        dtype = getattr(cells, "dtype", None)
+        if type(dtype).__name__ in ("CategoricalDtype", "Enum"):
+            levels = [spelling_of(level) for level in getattr(dtype, "categories", ())]
+            declared[name] = Text.from_cells(levels).distinct
+    return declared
 
 
 def _lone_row(X: UserData) -> dict[str, object] | None:

@@ -15,6 +15,8 @@ MISSING_MARKS = frozenset([
     "none", "nil", "missing", "unknown", "<na>", "\\n", "inf", "-inf", "+inf", "infinity", "-infinity",
     "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!",
 ])  # fmt: skip
+# How programs write a gap in a column of text. Such a cell may also be a real level, as NA is for North America.
+GAP_LABELS = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?"])
 
 # polars compiles these four as well, so they keep to the syntax that it shares with Python.
 WITH_POINT = re.compile(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from nearfit.runtime.arrays import Floats, Ints, RowChoice
+from nearfit.runtime.arrays import Bools, Floats, Ints, RowChoice
 
 if TYPE_CHECKING:
     import polars as pl
@@ -134,6 +134,13 @@ class Dates:
 
 # Numbers are float64 of shape (n_rows,), finite but for NaN in the gaps.
 Cells: TypeAlias = Floats | Dates | Text
+
+
+def gaps_in(cells: Cells) -> Bools:
+    """Whether each cell is empty."""
+    if isinstance(cells, Text):
+        return np.equal(cells.codes, EMPTY)
+    return np.isnat(cells.instants) if isinstance(cells, Dates) else np.isnan(cells)
 
 
 @dataclass(frozen=True, eq=False)

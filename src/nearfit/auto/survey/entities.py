@@ -8,10 +8,10 @@ import re
 
 import numpy as np
 
-from nearfit.encoding.roles import Role, gaps_in
+from nearfit.encoding.roles import Role
 from nearfit.runtime.arrays import Array, Floats, Ints
 from nearfit.tables.names import ID_NAME
-from nearfit.tables.table import Cells, Table, Text
+from nearfit.tables.table import Cells, Table, Text, gaps_in
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _INDIVIDUALS = frozenset([

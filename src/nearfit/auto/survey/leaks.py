@@ -4,10 +4,10 @@ import numpy as np
 
 from nearfit.auto.target import Target
 from nearfit.encoding.numbers import numbers_in
-from nearfit.encoding.roles import UNUSED_ROLES, Role, gaps_in
+from nearfit.encoding.roles import UNUSED_ROLES, Role
 from nearfit.runtime.arrays import Array, Bools
 from nearfit.selection.folds import sample_rows
-from nearfit.tables.table import Cells, Table, Text
+from nearfit.tables.table import Cells, Table, Text, gaps_in
 
 _SAMPLE_ROWS = 10_000
 _FEWEST_ROWS = 30

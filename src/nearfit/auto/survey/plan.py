@@ -15,10 +15,10 @@ from nearfit.auto.survey.entities import as_text, codes_of, find_entities
 from nearfit.auto.survey.leaks import find_leaks
 from nearfit.auto.target import Target
 from nearfit.encoding.numbers import numbers_in
-from nearfit.encoding.roles import UNUSED_ROLES, Role, gaps_in
+from nearfit.encoding.roles import UNUSED_ROLES, Role
 from nearfit.runtime.arrays import Array, Ints
 from nearfit.tables.names import require_name
-from nearfit.tables.table import Table, Text
+from nearfit.tables.table import Table, Text, gaps_in
 
 AUTO = "auto"
 _FEWEST_MOMENTS = 3
@@ -161,25 +161,28 @@ class Plan:
             "others. They were held out together, so the estimate is for rows that have no copy among these."
         )
 
+    def look_over(self, time: str | None, *, is_a_table: bool, running_number: str | None = None) -> None:
+        """Settle how rows are held out, and look for leaks. The user's own splits are never overruled."""
+        named_time = None if time in (AUTO, None) else self.named_time(str(time))
+        if self.holdout.given and named_time:
+            raise ValueError("The splits in cv already say how rows are held out, so time cannot name a column too.")
+        if not self.holdout.given:
+            found_time = (self.find_ordered_dates() or running_number) if time == AUTO else named_time
+            if found_time:
+                self.order_by(found_time)
+            elif time == AUTO:
+                self.note_other_dates()
+            if is_a_table:
+                self.hold_out_entities()
+            if self.holdout.rows_are_independent:
+                self.hold_out_copies()
+        self.findings += find_leaks(self.table, self.roles, self.y, self.target)
+
 
 def survey(intake: Intake, inputs: Inputs, target: Target, y: Array, holdout: Holdout, time: str | None) -> Plan:
-    """The plan for some training rows. `holdout` has what the user said; splits of their own are never overruled."""
+    """The plan for some training rows. `holdout` has what the user said."""
     plan = Plan(dict(intake.roles), inputs, target, y, holdout)
     # The columns of a vector are fixed, and are used as they are.
     is_a_table = not intake.width
-    running_number = plan.judge_running_numbers() if is_a_table else None
-    named_time = None if time in (AUTO, None) else plan.named_time(str(time))
-    if holdout.given and named_time:
-        raise ValueError("The splits in cv already say how rows are held out, so time cannot name a column too.")
-    if not holdout.given:
-        found_time = (plan.find_ordered_dates() or running_number) if time == AUTO else named_time
-        if found_time:
-            plan.order_by(found_time)
-        elif time == AUTO:
-            plan.note_other_dates()
-        if is_a_table:
-            plan.hold_out_entities()
-        if plan.holdout.rows_are_independent:
-            plan.hold_out_copies()
-    plan.findings += find_leaks(plan.table, plan.roles, y, target)
+    plan.look_over(time, is_a_table=is_a_table, running_number=plan.judge_running_numbers() if is_a_table else None)
     return plan

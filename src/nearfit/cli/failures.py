@@ -1,4 +1,4 @@
-"""Rows whose images cannot be read, which the commands skip and name."""
+"""Rows that a model cannot take, which the commands skip and name: an unreadable image, or a regression's gap."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +10,7 @@ from nearfit.reading.rows import Rows
 from nearfit.runtime.text import abridged, counted
 from nearfit.tables.table import Table, Text
 
+UNREADABLE_IMAGE = "unreadable image"
 _MOST_NAMED = 10
 
 
@@ -26,11 +27,11 @@ def unreadable_images(rows: Rows, encoders: Mapping[str, ImageEncoder]) -> dict[
     return dict(sorted(failures.items()))
 
 
-def without_failures(rows: Rows, failures: dict[int, str]) -> tuple[Rows, list[str]]:
-    """The rows whose images can be read, and a note that names the others."""
+def without_failures(rows: Rows, failures: dict[int, str], noun: str) -> tuple[Rows, list[str]]:
+    """The rows that did not fail, and a note that names the others. `noun` is what it calls each."""
     if not failures:
         return rows, []
     is_readable = np.ones(len(rows), bool)
     is_readable[list(failures)] = False
-    named = abridged(list(failures.values()), _MOST_NAMED)
-    return rows.take(is_readable), [f"Skipped {counted(len(failures), 'unreadable image')}: {named}."]
+    named = abridged(list(dict.fromkeys(failures.values())), _MOST_NAMED)
+    return rows.take(is_readable), [f"Skipped {counted(len(failures), noun)}: {named}."]
