@@ -20,6 +20,7 @@ SUITES = {
     "models": ["tuning", "linear", "kernels"],
     "regression": ["regression", "overhead"],
     "objects": ["objects"],
+    "series": ["convolutions", "series", "long_text"],
     "accuracy": ["probabilities", "features"],
     "suite": ["accuracy", "without_trees", "honesty", "auto"],
     "decisions": ["audit", "reasons"],

@@ -162,6 +162,11 @@ FORGED += [
     "command_line",
 ]
 FORGED_SINCE_FORMAT_2 = [
+    "series_encoder",
+    "auto_series",
+    "auto_runs",
+    "auto_subtrees",
+    "auto_long_text",
     "regression",
     "kernel_ridge",
     "kernel_ridge_cv",

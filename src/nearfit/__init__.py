@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from nearfit.auto.findings import FindingWarning as FindingWarning
     from nearfit.auto.regressor import AutoRegressor as AutoRegressor
     from nearfit.encoding.images import ImageEncoder as ImageEncoder
+    from nearfit.encoding.series import SeriesEncoder as SeriesEncoder
     from nearfit.encoding.table import TableEncoder as TableEncoder
     from nearfit.encoding.text import TextEncoder as TextEncoder
     from nearfit.encoding.unfamiliar import UnfamiliarValuesWarning as UnfamiliarValuesWarning
@@ -80,6 +81,7 @@ _MODULES = {
     "estimators.neighbors": ["KNeighborsClassifier", "KNeighborsRegressor"],
     "estimators.neighbors_cv": ["KNeighborsClassifierCV", "KNeighborsRegressorCV"],
     "estimators.search": ["NearestNeighbors"],
+    "encoding.series": ["SeriesEncoder"],
     "encoding.table": ["TableEncoder"],
     "encoding.images": ["ImageEncoder"],
     "reading.read_table": ["RowsLeftOutWarning", "read_table"],

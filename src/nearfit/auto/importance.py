@@ -48,9 +48,10 @@ def importances(task: Task, trials: Sequence[Trial], recipe: Recipe) -> dict[str
         # The same rows give the shuffled cells, in a new order each time that they come round.
         sources = np.tile(rows[:, None], (1 + len(candidates), 1, len(mixer.names)))
         sources[np.arange(1, len(sources)), :, candidates] = rng.permutation(rows)
-        hybrids = trial.preparation.apply(mixer.mixed(task.inputs, sources.reshape(-1, len(mixer.names))))
+        distinct, places = np.unique(sources.reshape(-1, len(mixer.names)), axis=0, return_inverse=True)
+        hybrids = trial.preparation.apply(mixer.mixed(task.inputs, distinct))
         readings = read([member for member in trial.members if member.label in recipe.kept], hybrids)
-        outputs = task.target.outputs(recipe.scores(readings))
+        outputs = task.target.outputs(recipe.scores(readings))[places.ravel()]
         losses = task.target.losses(outputs, np.tile(task.y[rows], len(sources)))[task.target.choosing_loss]
         return losses.reshape(len(sources), n_rows), task.row_weights[rows]
 

@@ -207,6 +207,11 @@ class Intake:
         return self.metric is not None and Metric.parse(self.metric).compares_objects
 
     @property
+    def row_kind(self) -> RowKind | None:
+        """What the user's metric compares, if there is one."""
+        return None if self.metric is None else Metric.parse(self.metric).row_kind
+
+    @property
     def block_metric(self) -> str | None:
         """The user's metric, if it applies to blocks and not to the table."""
         return _block_metric(self.metric)

@@ -111,8 +111,9 @@ class FittedAuto(Estimator):
                 blend.target is target and blend.preparation.media.keys() == intake.media.keys(), "its parts differ"
             )
             blend.preparation.columns.require_among(intake.columns)
+            whole = Whole(blend.preparation.columns, intake.block_names, target, len(self._y), intake.row_kind)
             for member in blend.by_weight:
-                member.require_part_of(Whole(blend.preparation.columns, intake.block_names, target, len(self._y)))
+                member.require_part_of(whole)
         if hasattr(self, "_usual"):
             mixer, usual = Mixer.of(intake), self._usual
             is_whole = mixer is not None and [*usual.table.columns] == mixer.in_table

@@ -1,12 +1,12 @@
 """Text to features."""
 
+import re
 import unicodedata
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.preprocessing import normalize
 from sklearn.utils._set_output import _get_output_config
 
 from nearfit.encoding.checkpoint import Checkpoint
@@ -15,10 +15,17 @@ from nearfit.encoding.recipes import TextRecipe
 from nearfit.encoding.text_network import TextNetwork, choose_text_recipe, load_text_network
 from nearfit.runtime import progress
 from nearfit.runtime.arrays import Floats, Ints, Matrix, Sparse, UserData, spans
+from nearfit.runtime.stored import MayBeAbsent, Shape
 
 # Words and word pairs are hashed into this many columns, and character runs into as many more.
 _N_BUCKETS = 1 << 21
-_TEXTS_COUNTED_AT_ONCE = 1 << 16
+_CHARACTERS_COUNTED_AT_ONCE = 1 << 23
+_LONG_TEXT_CHARACTERS = 300
+_STEM_LETTERS = 5
+_LONGEST_WORD = 24
+_WORD = r"\w+"
+# Thai, Lao, Myanmar and Khmer, and Japanese and Chinese, put no spaces between words.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 MAX_FRAME_CELLS = 250_000_000
 
 
@@ -26,6 +33,8 @@ class TextEncoder(MediaEncoder):
     """Turn texts into unit vectors, for cosine distance or a linear model.
 
     The built-in features are sparse TF-IDF of words, word pairs and runs of 2 to 5 characters, and need no download.
+    If the training texts average over 300 characters, each word's first five letters replace the runs, which would
+    cost ten times as much and say little more. Text without spaces is still cut into pairs and triples.
     A pretrained network follows the pooling, length, prompt and dense layers that it declares for
     sentence-transformers, and its vectors are cached on disk. A missing text counts as empty, and a number as its
     digits.
@@ -65,17 +74,25 @@ class TextEncoder(MediaEncoder):
     built_in: ClassVar[str] = "TF-IDF of words and character runs"
 
     recipe_: TextRecipe | None
-    terms_: Ints | None
-    idf_: Floats | None
+    terms_: Annotated[Ints, Shape("n_terms")] | None
+    idf_: Annotated[Floats, Shape("n_terms")] | None
+    _is_long: Annotated[bool, MayBeAbsent] = False  # fixed by the first `extract`, as the recipe is
 
     def extract(self, X: UserData) -> Matrix:
         """The slow step of encoding: a network's vectors, or 1 + log(count) for each hashed term of each text."""
         texts = [_as_text(item, row) for row, item in enumerate(column_items(X))]
+        mean_length = sum(map(len, texts)) // len(texts)
+        if "recipe_" not in vars(self):
+            self._is_long = mean_length > _LONG_TEXT_CHARACTERS
         network = self._network()
         if network is not None:
             return self._embed(texts, network)
-        parts = [_term_counts(texts[span]) for span in spans(len(texts), _TEXTS_COUNTED_AT_ONCE)]
+        count_terms = _counts_in_long_texts if self._is_long else _counts_in_short_texts
+        parts = [
+            count_terms(texts[span]) for span in spans(len(texts), _CHARACTERS_COUNTED_AT_ONCE // (mean_length + 1))
+        ]
         counts = sparse.csr_array(sparse.vstack(parts))
+        counts.sort_indices()
         counts.data = 1 + np.log(counts.data)
         return counts
 
@@ -93,13 +110,20 @@ class TextEncoder(MediaEncoder):
 
     def finish(self, extracted: Matrix) -> Matrix:
         """The unit vectors, (n_rows, n_features_out), of some rows of what `extract` returned."""
-        if self.terms_ is None:
+        if self.terms_ is None or self.idf_ is None or isinstance(extracted, np.ndarray):
             return extracted
-        weighted: Sparse = sparse.csr_array(extracted[:, self.terms_] * self.idf_)
+        n_texts = extracted.shape[0]
+        places = np.searchsorted(self.terms_, extracted.indices).clip(max=len(self.terms_) - 1)
+        values = np.where(self.terms_[places] == extracted.indices, extracted.data * self.idf_[places], 0)
+        texts = np.repeat(np.arange(n_texts), np.diff(extracted.indptr))
         # Words and character runs get equal say, though there are many more of the second.
-        n_words = int(np.searchsorted(self.terms_, _N_BUCKETS))
-        halves = [normalize(half) for half in (weighted[:, :n_words], weighted[:, n_words:]) if half.shape[1]]
-        return normalize(sparse.hstack(halves, format="csr"))
+        halves = 2 * texts + (extracted.indices >= _N_BUCKETS)
+        values = _at_unit_length(_at_unit_length(values, halves), texts)
+        features = sparse.csr_array(
+            (values, places.astype(extracted.indices.dtype), extracted.indptr.copy()), (n_texts, len(self.terms_))
+        )
+        features.eliminate_zeros()
+        return features
 
     def _choose_recipe(self, checkpoint: Checkpoint | None) -> TextRecipe | None:
         return None if checkpoint is None else choose_text_recipe(checkpoint)
@@ -141,11 +165,16 @@ class TextEncoder(MediaEncoder):
         super()._check_state()
         if (self.encoder_ is None) != (self.recipe_ is None):
             raise ValueError("a text encoder must have both a network and a recipe, or neither")
-        if self.encoder_ is None and self.__sklearn_is_fitted__():
-            if self.terms_ is None or self.idf_ is None:
-                raise ValueError("a text encoder has no terms")
-            if self.idf_.shape != (len(self.terms_),):
-                raise ValueError("a text encoder's terms and their weights do not match")
+        has_no_terms = self.terms_ is None or self.idf_ is None or not len(self.terms_)
+        if self.encoder_ is None and self.__sklearn_is_fitted__() and has_no_terms:
+            raise ValueError("a text encoder has no terms")
+
+
+def _at_unit_length(values: Floats, owners: Ints) -> Floats:
+    """Scaled so that the squares of each owner's values add up to 1."""
+    lengths = np.sqrt(np.bincount(owners, np.square(values)))
+    scaled: Floats = values / np.where(lengths > 0, lengths, 1)[owners]
+    return scaled
 
 
 def _as_text(item: object, row: int) -> str:
@@ -163,22 +192,36 @@ def _as_text(item: object, row: int) -> str:
     return str(item) if is_present else ""
 
 
-def _term_counts(texts: list[str]) -> Sparse:
+def _counts_in_short_texts(texts: list[str]) -> Sparse:
     """Counts of words and word pairs, then of character runs within words: (n_texts, 2 * _N_BUCKETS)."""
-    word_counts = _hashed_counts(texts, ngram_range=(1, 2), token_pattern=r"\w+")
+    word_counts = _hashed_counts(texts, ngram_range=(1, 2), token_pattern=_WORD)
     # Cutting a word into runs is slow, so each distinct word is cut up only once.
-    uses, words = _word_uses(texts)
+    uses, words = _word_uses([text.lower().split() for text in texts])
     runs_in_words = _hashed_counts(words, analyzer="char_wb", ngram_range=(2, 5))
     return sparse.hstack([word_counts, uses @ runs_in_words], format="csr")
 
 
-def _word_uses(texts: list[str]) -> tuple[Sparse, list[str]]:
+def _pieces(word: str) -> list[str]:
+    """A word's stem or, if it is really a run of many, its pairs and triples of characters."""
+    if len(word) <= _LONGEST_WORD and not _UNSPACED.search(word):
+        return [word[:_STEM_LETTERS]]
+    return [word[start : start + size] for size in (2, 3) for start in range(max(1, len(word) - size + 1))]
+
+
+def _counts_in_long_texts(texts: list[str]) -> Sparse:
+    """The same with the words' pieces in place of their character runs."""
+    word_counts = _hashed_counts(texts, ngram_range=(1, 2), token_pattern=_WORD)
+    uses, words = _word_uses([re.findall(_WORD, text.lower()) for text in texts])
+    return sparse.hstack([word_counts, uses @ _hashed_counts(words, analyzer=_pieces)], format="csr")
+
+
+def _word_uses(texts: list[list[str]]) -> tuple[Sparse, list[str]]:
     """How often each text uses each distinct word, (n_texts, n_words), and those words."""
     column_of = {"": 0}  # The empty word keeps the list from ever being empty.
     columns: list[int] = []
     row_starts = [0]
     for text in texts:
-        columns += [column_of.setdefault(word, len(column_of)) for word in text.lower().split()]
+        columns += [column_of.setdefault(word, len(column_of)) for word in text]
         row_starts.append(len(columns))
     ones = np.ones(len(columns))
     uses = sparse.csr_array((ones, np.array(columns, np.int64), row_starts), (len(texts), len(column_of)))

@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 # A range is kept apart from an array, because it picks rows without copying them.
 RowNumbers = range | Ints
 
+_MOST_FILLED_IF_EMPTY = 0.04
 _MOST_PARTS = 64
 _CELLS_PER_PART = 1 << 19
 _CELLS_PER_BLOCK = 1 << 16
@@ -145,6 +146,11 @@ class Design:
     def is_sparse(self) -> bool:
         """Whether X is a sparse matrix."""
         return not isinstance(self.X, (np.ndarray, Shards))
+
+    @property
+    def is_mostly_empty(self) -> bool:
+        """Whether X is so sparse that its products are quicker without BLAS."""
+        return self.is_sparse and self.X.size < _MOST_FILLED_IF_EMPTY * self.X.shape[0] * self.width  # type: ignore[union-attr]
 
     @property
     def is_wide(self) -> bool:

@@ -162,7 +162,7 @@ class Summary(NamedTuple):
     @classmethod
     def of(cls, design: Design, shift: Floats, *, gram: bool) -> "Summary":
         """Read the design's rows once, and refuse them if they are not finite."""
-        gram_of = _sparse_gram if design.is_sparse else _dense_gram
+        gram_of = _sparse_gram if design.is_mostly_empty else _dense_gram
         summarise = gram_of if gram else _triangle
         matrix = _combined(design.map(partial(summarise, shift)), gram=gram)
         if not np.isfinite(matrix).all():

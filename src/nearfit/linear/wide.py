@@ -61,7 +61,7 @@ class RowProducts:
                 self.x_means = np.asarray(shares @ self._X)
                 self.y_means = shares @ design.Y
                 self._constant = self._find_constant_columns()
-            self._products = self._sparse_products() if design.is_sparse else self._dense_products()
+            self._products = self._sparse_products() if design.is_mostly_empty else self._dense_products()
             size = float(self._products.trace())
             self._is_accurate = self._is_in_range(size)
         if not np.isfinite(size):
@@ -89,12 +89,12 @@ class RowProducts:
         """Whether products whose trace is `size` neither overflowed, underflowed nor cancelled."""
         means = self._means_of_varying_columns()
         size_before_centring = size + self._weights.sum() * (means @ means)
-        most_cancelled = MOST_CANCELLED if self._design.is_sparse else _MOST_CANCELLED_IF_DENSE
+        most_cancelled = MOST_CANCELLED if self._design.is_mostly_empty else _MOST_CANCELLED_IF_DENSE
         return bool(LEAST_SQUARE < size < 1 / LEAST_SQUARE and size_before_centring < most_cancelled * size)
 
     def _centred(self, columns: slice) -> Floats:
-        """Some columns of a dense X, centred and weighted."""
-        block: Floats = self._X[:, columns] - self.x_means[columns]
+        """Some columns of X, centred and weighted."""
+        block: Floats = dense(self._X[:, columns]) - self.x_means[columns]
         if len(self._constant):
             is_here = (columns.start <= self._constant) & (self._constant < columns.stop)
             block[:, self._constant[is_here] - columns.start] = 0
@@ -124,7 +124,7 @@ class RowProducts:
 
     def combine_rows(self, duals: Floats) -> Floats:
         """Xᵀ times (n_rows, any) dual coefficients, for the centred and weighted X: (width, any)."""
-        if self._design.is_sparse:
+        if self._design.is_mostly_empty:
             duals = duals * self._roots[:, None]
             combined: Floats = self._X.T @ duals - np.outer(self.x_means, duals.sum(axis=0))
             combined[self._constant] = 0

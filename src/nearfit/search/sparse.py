@@ -13,7 +13,7 @@ from scipy import sparse
 
 from nearfit.runtime.arrays import Floats, Ints, Matrix, Sparse, power_of_two_scale, read_only, round_up
 from nearfit.runtime.jit import inlined, kernel, subroutine
-from nearfit.runtime.lanes import LANES, filled, first_lanes, load, lowest_bit, store
+from nearfit.runtime.lanes import LANES, branchless, filled, first_lanes, load, lowest_bit, store
 from nearfit.runtime.threads import stop_if_cancelled
 from nearfit.search.answers import Answers
 from nearfit.search.best import Best, Request, finish, new_best, offer, scratch_best, trim
@@ -26,7 +26,7 @@ _BLOCK_ROWS = 1 << 15
 _PAIRS_PER_CALL = 1 << 23
 _MOST_QUERIES_PER_BATCH = 256
 _LARGEST_SIZE = 1e150
-# Columns are numbered in int32, so this lies beyond them all.
+# Columns are numbered in int32.
 _NO_COLUMN = 1 << 31
 _FLOAT_BYTES = 8
 # The relative error that each term can add to a size or an overlap, and that an exact distance can have.
@@ -103,25 +103,35 @@ def _measure_lengths(cells: _Compressed, kind: int, origin: Floats, lengths: Flo
 
 
 @inlined
+def _mark_columns(queries: _SparseRows, query: int, places: Ints, step: int) -> None:
+    """With a step of 1, note where each of a query's columns stands among them, from 1. With 0, clear that."""
+    start = queries.cells.indptr[query]
+    for cell in range(start, queries.cells.indptr[query + 1]):
+        if queries.cells.indices[cell] < len(places):
+            places[queries.cells.indices[cell]] = step * (1 + cell - start)
+
+
+@inlined
 def _exact_distance(
-    rows: _SparseRows, row: int, queries: _SparseRows, query: int, measure: _Measure, pair: Floats
+    rows: _SparseRows, row: int, queries: _SparseRows, query: int, places: Ints, measure: _Measure, pair: Floats
 ) -> float:
-    """The dense distance over just the columns that either row fills, which are copied to the two lines of `pair`."""
-    row_cell = rows.cells.indptr[row]
-    row_end = rows.cells.indptr[row + 1]
-    query_cell = queries.cells.indptr[query]
-    query_end = queries.cells.indptr[query + 1]
-    n_columns = 0
-    while row_cell < row_end or query_cell < query_end:
-        row_column = rows.cells.indices[row_cell] if row_cell < row_end else _NO_COLUMN
-        query_column = queries.cells.indices[query_cell] if query_cell < query_end else _NO_COLUMN
-        row_fills = row_column <= query_column
-        query_fills = query_column <= row_column
-        pair[0, n_columns] = rows.cells.data[row_cell] if row_fills else 0.0
-        pair[1, n_columns] = queries.cells.data[query_cell] if query_fills else 0.0
-        row_cell += row_fills
-        query_cell += query_fills
-        n_columns += 1
+    """The dense distance over just the columns that either row fills, which are copied to the two lines of `pair`.
+
+    The query's columns come first, and then a place for each of the row's, which is 0 in both if they share it.
+    """
+    query_cells = queries.cells.data[queries.cells.indptr[query] : queries.cells.indptr[query + 1]]
+    row_cells = rows.cells.data[rows.cells.indptr[row] : rows.cells.indptr[row + 1]]
+    row_columns = rows.cells.indices[rows.cells.indptr[row] : rows.cells.indptr[row + 1]]
+    n_columns = len(query_cells) + len(row_cells)
+    of_row, of_query = pair[0], pair[1]
+    for cell in range(n_columns):
+        of_row[cell] = 0.0
+        of_query[cell] = 0.0
+    for cell in range(len(query_cells)):
+        of_query[cell] = query_cells[cell]
+    for cell in range(len(row_cells)):
+        place = np.int64(places[np.uint32(row_columns[cell])])
+        of_row[np.uint64(branchless(place > 0, place - 1, len(query_cells) + cell))] = row_cells[cell]
     if n_columns == 0:
         return 1.0 if measure.kind == COSINE else 0.0
     store(pair, pair.shape[1] + n_columns, filled(0.0))  # A query is padded with zeros.
@@ -167,10 +177,11 @@ def _offer_block(
     block: _Block,
     queries: _SparseRows,
     measure: _Measure,
+    places: Ints,
     bounds: Best,
     best: Best,
 ) -> None:
-    """Offer a block's rows to a batch of the queries."""
+    """Offer a block's rows to a batch of the queries. `places` is scratch: a 0 for each column."""
     start, stop, postings = block
     kind = measure.kind
     overlaps = np.zeros(stop - start + LANES)
@@ -178,6 +189,7 @@ def _offer_block(
     margin = _ROUNDING_PER_TERM * (measure.most_columns + 16)
     for slot, query in enumerate(best.asked):
         query_size = queries.sizes[query]
+        _mark_columns(queries, query, places, 1)
         first_cut = np.inf
         if measure.is_screened:
             _add_overlaps(postings, queries, query, kind, overlaps)
@@ -199,13 +211,18 @@ def _offer_block(
                 place = at + lowest_bit(candidates)
                 candidates &= candidates - 1
                 is_orthogonal = kind == COSINE and overlaps[place] == 0
-                exact = 1.0 if is_orthogonal else _exact_distance(rows, start + place, queries, query, measure, pair)
+                exact = (
+                    1.0
+                    if is_orthogonal
+                    else _exact_distance(rows, start + place, queries, query, places, measure, pair)
+                )
                 n_untrimmed += exact < best.worst[slot]
                 offer(best, slot, exact, start + place)
             if 2 * n_untrimmed > best.k:  # Trimming early lowers the cut.
                 trim(best, slot)
                 n_untrimmed = 0
             store(overlaps, at, filled(0.0))
+        _mark_columns(queries, query, places, 0)
 
 
 class SparseIndex(Index):
@@ -257,9 +274,10 @@ class SparseIndex(Index):
         def answer(asked: Ints, request: Request) -> None:
             best = new_best(asked, request)
             bounds = scratch_best(answers.k)
+            places = np.zeros(measure.width, np.int32)
             for block in blocks:
                 stop_if_cancelled()
-                _offer_block(self._rows, block, queries, measure, bounds, best)
+                _offer_block(self._rows, block, queries, measure, places, bounds, best)
             finish(best, request.found)
 
         pairs_per_call = _PAIRS_PER_CALL if is_screened else _PAIRS_PER_CALL // (1 + most_columns)

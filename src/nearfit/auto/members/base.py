@@ -10,6 +10,7 @@ from nearfit.auto.target import Target
 from nearfit.auto.task import Task
 from nearfit.encoding.columns import TableColumns
 from nearfit.runtime.arrays import Floats, Ints
+from nearfit.search.metrics import RowKind
 from nearfit.selection.curve import Selection
 
 COMPARABLE_ROWS = 10
@@ -22,6 +23,7 @@ class Whole(NamedTuple):
     block_names: set[str]
     target: Target
     n_rows: int
+    row_kind: RowKind | None  # that the user's metric compares
 
 
 class Comparable(NamedTuple):

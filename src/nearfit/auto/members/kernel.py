@@ -19,14 +19,14 @@ from nearfit.linear.scores import linear_scores
 from nearfit.runtime.arrays import Floats
 from nearfit.runtime.stored import Finite, Shape, require
 
-_MOST_REGRESSANDS = 1 << 24
+MOST_REGRESSANDS = 1 << 24
 
 
-def _standardised(task: Task) -> tuple[Floats, Floats, float]:
+def standardised(regressands: Floats) -> tuple[Floats, Floats, float]:
     """The regressands at unit size, with their means and their spread."""
-    means = task.regressands.mean(axis=0)
-    spread = float(np.sqrt(task.regressands.var(axis=0).mean())) or 1.0
-    return (task.regressands - means) / spread, means, spread
+    means = regressands.mean(axis=0)
+    spread = float(np.sqrt(regressands.var(axis=0).mean())) or 1.0
+    return (regressands - means) / spread, means, spread
 
 
 def _points(view: TableView, weights: Floats, mixing: Floats | None, rows: Prepared) -> NDArray[np.float32]:
@@ -65,9 +65,9 @@ class Kernel(Member):
     @classmethod
     def tune(cls, task: Task) -> list[Self]:
         view = task.once(_timeless_view)
-        if not view.encoding.features or task.n_rows * task.target.n_scores > _MOST_REGRESSANDS:
+        if not view.encoding.features or task.n_rows * task.target.n_scores > MOST_REGRESSANDS:
             return []
-        Y, means, spread = task.once(_standardised)
+        Y, means, spread = standardised(task.regressands)
         # Rows that are held out together would otherwise teach the metric to find each other.
         rows = task.holdout.representatives()
         weights, mixing, penalty = learn_metric(cls.family, view.matrix(task.rows)[rows], Y[rows], task.settings.seed)
@@ -79,7 +79,7 @@ class Kernel(Member):
 
     def refit(self, task: Task) -> Self:
         view = self.view.following(task)
-        Y, means, spread = task.once(_standardised)
+        Y, means, spread = standardised(task.regressands)
         points = _points(view, self.weights, self.mixing, task.rows)
         ridge = CellRidge.fit(self.family, points, Y, self.penalty / task.row_weights, task.settings.seed)
         return replace(self, view=view, ridge=ridge, means=means, spread=spread)
@@ -95,7 +95,8 @@ class Kernel(Member):
         return Comparable.of(rows, distances, similarities)
 
     def require_part_of(self, whole: Whole) -> None:
-        is_of_the_rows = self.view.is_part_of(whole) and len(self.ridge.points) == whole.n_rows
+        is_of_the_rows = self.view.is_part_of(whole) and self.ridge.points.shape[0] == whole.n_rows
+        is_of_the_rows = is_of_the_rows and self.ridge.family == self.family
         require(self.target is whole.target and is_of_the_rows, "a kernel does not fit the rest")
 
     def describe(self) -> dict[str, str]:
