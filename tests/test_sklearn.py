@@ -34,6 +34,8 @@ def departures(estimator):
     if isinstance(estimator, nearfit.AutoClassifier):
         names = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
         found |= dict.fromkeys(names, "repeated rows fall into other folds")
+    if isinstance(estimator, nearfit.AutoRegressor):
+        found["check_sample_weight_equivalence_on_sparse_data"] = "only proportions count, so a penalty is per row"
     return found
 
 

@@ -249,6 +249,16 @@ def test_marks_for_missing_and_what_is_kept_as_written(folder):
     assert (set(target.values), target.present[-1]) == ({"NA", "None", "Yes"}, False)
 
 
+@pytest.mark.parametrize(
+    ("labels", "missing", "is_a_class"),
+    [("male female", (), False), ("YES NO", (), False), ("EU APAC", (), True), ("male female", ("none",), True)],
+)
+def test_na_among_the_classes(labels, missing, is_a_class, folder):
+    (folder / "t.csv").write_text("\n".join(["x,y", *(f"1,{y}" for y in [*labels.split(), "NA"] * 4)]), "utf-8")
+    target = read_target(load_table("t.csv", ReadOptions(missing=missing), ["y"]), "y", None)
+    assert ("NA" in target.values, target.present.all()) == (is_a_class, is_a_class)
+
+
 def test_zero_padded_classes_keep_their_zeros(folder):
     (folder / "t.csv").write_text("x,y\n" + "1,01\n2,12\n" * 5, "utf-8")
     table = load_table("t.csv", ReadOptions(), ["y"])

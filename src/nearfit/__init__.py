@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from nearfit.voting.kernels import sharp as sharp
     from nearfit.voting.kernels import tricube as tricube
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `nearfit --help` imports no NumPy.
 _MODULES = {

@@ -1,6 +1,6 @@
 """Everything that is learned from one training set: the preparation of rows, the members and their weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, TypeVar
 
@@ -34,6 +34,8 @@ class Blend:
         The share of each class, or the mean.
     guide : Vote or None
         A vote that earned no weight. It never predicts, and is kept to find each row's neighbours.
+    yardsticks : list of (Member, Mix)
+        Members that earned no weight but are still scored, with their calibrations. Embeddings are judged by these.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Blend:
     mix: Mix
     baseline: Annotated[Floats, Shape("n_scores")]
     guide: Vote | None = None
+    yardsticks: list[tuple[Member, Mix]] = field(default_factory=list)
 
     def _check_state(self) -> None:
         weights = self.mix.weights
@@ -86,6 +89,8 @@ class Blend:
         scores = dict(zip(self.members, self._scores(rows), strict=True))
         leaders = {member.name: member for member in reversed(self.by_weight) if member in scores}
         outputs = {member.name: self.target.outputs(scores[leaders[member.name]]) for member in self.members}
+        for member, calibration in self.yardsticks:
+            outputs[member.name] = self.target.outputs(calibration.of(member.predict(rows)))
         return outputs | {BASELINE: np.tile(self.baseline, (rows.n_rows, 1))}
 
     def surroundings(self, rows: Prepared) -> Floats:

@@ -10,6 +10,7 @@ from nearfit.auto.blending import Recipe, rows_of
 from nearfit.auto.estimate import Estimate, row_losses
 from nearfit.auto.members.base import Member
 from nearfit.auto.members.registry import MEMBERS
+from nearfit.auto.members.ridge import Linear
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.task import Task
 from nearfit.auto.trials import Scored, Trial, affordable, kinds_of, score_folds, side_by_side, teams_of
@@ -62,11 +63,18 @@ class Fit(NamedTuple):
     parts: list[Ints]  # the places of the held-out rows, in parts that may learn from each other
 
 
+def _yardsticks(task: Task, members: list[Member], kept: list[Member]) -> list[Member]:
+    """The vote and the linear probe on vectors, if they earned no weight. Their losses are what people compare."""
+    scored = {member.name for member in kept}
+    return [own for own in members if task.intake.width and isinstance(own, Vote | Linear) and own.name not in scored]
+
+
 def _final_blend(task: Task, trial: Trial, recipe: Recipe) -> Blend:
     """The members that earned a weight, fitted on all the rows."""
     kept = [member for member in trial.members if member.label in recipe.kept]
     last_vote = next((member for member in reversed(trial.members) if isinstance(member, Vote)), None)
-    needed = [member for member in trial.members if member in kept or member is last_vote]
+    yardsticks = _yardsticks(task, trial.members, kept)
+    needed = [member for member in trial.members if member in kept + yardsticks or member is last_vote]
     task = replace(task, earlier=trial.preparation, keeps_columns=trial.n_rows >= _NEARLY_ALL * task.n_rows)
     _ = task.rows
 
@@ -93,6 +101,7 @@ def _final_blend(task: Task, trial: Trial, recipe: Recipe) -> Blend:
         mix=recipe.mix,
         baseline=task.target.baseline(task.y, task.weights),
         guide=guide,
+        yardsticks=[(final[member.label], recipe.calibrations[member.label]) for member in yardsticks],
     )
 
 

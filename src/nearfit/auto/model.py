@@ -174,10 +174,13 @@ class AutoModel(Insight):
         return self
 
     def _losses(self, inputs: Inputs, y: Array) -> RowLosses:
+        return self._losses_beside_members(self._outputs(inputs), inputs, y)
+
+    def _losses_beside_members(self, own_outputs: Floats, inputs: Inputs, y: Array) -> RowLosses:
         with using_threads(self.n_jobs):
             outputs = self._router.general.member_outputs(inputs)
         baseline = outputs.pop(BASELINE)
-        outputs |= {self._blend.name: self._outputs(inputs), BASELINE: baseline}
+        outputs |= {self._blend.name: own_outputs, BASELINE: baseline}
         return row_losses(self._blend.target, outputs, self._blend.name, y)
 
     def unfamiliar(self, X: UserData) -> Unfamiliar:

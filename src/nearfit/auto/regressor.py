@@ -134,9 +134,9 @@ class AutoRegressor(Regressor, AutoModel):
         return self._answer(inputs, partial(Predictor.bounds, level=level))
 
     def _losses(self, inputs: Inputs, y: Array) -> RowLosses:
-        _, lower, upper = self._bounds(inputs, USUAL_LEVEL).T
+        predictions, lower, upper = self._bounds(inputs, USUAL_LEVEL).T
         of_intervals = {"coverage": np.where((lower <= y) & (y <= upper), 1.0, 0.0), "width": upper - lower}
-        return super()._losses(inputs, y) | {INTERVALS: of_intervals}
+        return self._losses_beside_members(predictions[:, None], inputs, y) | {INTERVALS: of_intervals}
 
     def predict_interval(self, X: UserData, level: float = 0.9) -> Floats:
         """Give bounds that hold the truth for about `level` of new rows.

@@ -112,7 +112,7 @@ class FittedAuto(Estimator):
             )
             blend.preparation.columns.require_among(intake.columns)
             whole = Whole(blend.preparation.columns, intake.block_names, target, len(self._y), intake.row_kind)
-            for member in blend.by_weight:
+            for member in [*blend.by_weight, *(member for member, _ in blend.yardsticks)]:
                 member.require_part_of(whole)
         if hasattr(self, "_usual"):
             mixer, usual = Mixer.of(intake), self._usual

@@ -22,11 +22,12 @@ from nearfit.tables.labels import (
     task_notes,
 )
 from nearfit.tables.notes import Note, ReadError, Setting
-from nearfit.tables.numbers import is_missing_mark, is_number
+from nearfit.tables.numbers import GAP_LABELS, is_missing_mark, is_number
 from nearfit.tables.options import NO_CODES
 from nearfit.tables.table import EMPTY, Text
 from nearfit.tables.typist import RawTable
 
+_CODE_IN_CAPITALS = re.compile(r"(?!NO$|YES$)[A-Z]{2,5}")
 _ZERO_PADDED = re.compile(r"^0[0-9]+$")
 # Text with more values than both of these is not classes.
 _MOST_CLASSES_OF_ANY_TABLE = 100
@@ -85,6 +86,19 @@ def _numbers(found: FileTable, cells: pl.Series, unit: str | None) -> Floats:
     return numbers
 
 
+def _with_marks_judged(labels: Text, marks: list[str], name: str) -> tuple[Text, Note]:
+    """R writes NA for a missing label. It is a class only beside others like it, such as EU or None."""
+    others = [label for label in labels.distinct if label not in marks]
+    listed = ", ".join(map(repr, marks))
+    is_a_class = len(others) < 2 or any(map(is_missing_mark, others)) or all(map(_CODE_IN_CAPITALS.fullmatch, others))
+    if is_a_class:
+        remedy = "If it stands for missing, use {}."
+        return labels, Note(f"Kept {listed} as a class of {name!r}.", remedy, (Setting("missing", marks[0]),))
+    without = Text.from_codes(labels.codes, [None if label in marks else label for label in labels.distinct])
+    remedy = "If it is a class, use {}."
+    return without, Note(f"Read {listed} in {name!r} as no label.", remedy, (Setting("missing", NO_CODES),))
+
+
 def read_target(found: FileTable, name: str, task: str | None) -> Target:
     """The written column of this name, for the given task or else for the one that it implies."""
     marks = found.typist.options.marks
@@ -116,5 +130,9 @@ def read_target(found: FileTable, name: str, task: str | None) -> Target:
             f"The target {name!r} is text, and nearly every row has its own value, so there are no classes to learn."
         )
     text = one_spelling(text)
+    marks_found = sorted(GAP_LABELS.intersection(text.distinct))
+    if marks_found and not found.typist.options.missing:
+        text, note = _with_marks_judged(text, marks_found, name)
+        notes = [*notes, note]
     present = text.codes != EMPTY
     return Target(CLASSIFICATION, np.array(text.distinct, object)[text.codes[present]], present, notes)

@@ -27,7 +27,7 @@ _PAIRS_PER_CALL = 1 << 23
 _MOST_QUERIES_PER_BATCH = 256
 _LARGEST_SIZE = 1e150
 # Columns are numbered in int32.
-_NO_COLUMN = 1 << 31
+_MOST_COLUMNS = (1 << 31) - 1
 _FLOAT_BYTES = 8
 # The relative error that each term can add to a size or an overlap, and that an exact distance can have.
 _ROUNDING_PER_TERM = 1e-15
@@ -73,8 +73,8 @@ def _compressed(matrix: sparse.csr_array | sparse.csc_array) -> _Compressed:
 
 def _canonical(X: Matrix) -> Sparse:
     """float64 CSR with sorted, unique and in-range columns. The caller's matrix is left alone."""
-    if X.shape[1] >= _NO_COLUMN:
-        raise ValueError(f"Sparse input may have at most {_NO_COLUMN - 1:,} columns, not {X.shape[1]:,}.")
+    if X.shape[1] > _MOST_COLUMNS:
+        raise ValueError(f"Sparse input may have at most {_MOST_COLUMNS:,} columns, not {X.shape[1]:,}.")
     matrix = sparse.csr_array(X, dtype=np.float64)
     matrix.check_format()
     if not matrix.has_canonical_format:
