@@ -111,6 +111,17 @@ def cases(folder):
             pl.DataFrame({"text": [w * 30 for w in WORDS]}),
             LABELS,
         ),
+        "regression_clusters": (
+            nearfit.LinearRegression(cov_type="cluster"),
+            TABLE.fill_null("z").with_columns(twice=2 * pl.col("a")),
+            (NUMBERS, 1 + np.arange(30) % 2, np.arange(30) // 2),
+        ),
+        "auto_entities": (
+            nearfit.AutoRegressor(model="linear"),
+            many.select("a", patient_id=np.arange(360) // 6 * 3),
+            many["a"].to_numpy() + 9 * np.sin(np.arange(360) // 6 * 2.0) + np.sin(np.arange(360.0) ** 1.3),
+        ),
+        "auto_copies": (nearfit.AutoRegressor(model="knn"), np.tile(WIDE[:, :9], (2, 1)), np.tile(NUMBERS, 2)),
         "auto_trees": (nearfit.AutoClassifier(members=["trees"]), many[:80], many_numbers[:80] > 1),
         "table_encoder": (nearfit.TableEncoder(), TABLE, LABELS),
         "auto_regressor": (nearfit.AutoRegressor(), TABLE, NUMBERS),
@@ -138,7 +149,7 @@ def cases(folder):
 
 
 def fit(model, rows, y):
-    """A tuple for y also holds the third argument of `fit`."""
+    """A tuple for y also holds the later arguments of `fit`."""
     if model is not None:
         return model.fit(rows, *y) if isinstance(y, tuple) else model.fit(rows, y)
     rows.with_columns(y=y).write_csv("table.csv")

@@ -49,6 +49,7 @@ def test_an_explanation_accounts_for_the_members(regressor):
     assert told.prediction == regressor.predict(query)[0]
 
 
+@pytest.mark.thorough
 def test_shuffled_labels_look_no_better_than_guessing():
     rngs = map(np.random.default_rng, range(3))
     errors = [AutoClassifier().fit(rng.normal(size=(200, 100)), np.arange(200) % 2).estimate_.mean for rng in rngs]
@@ -62,6 +63,7 @@ def test_groups_are_held_out_whole():
     assert AutoClassifier().fit(rows, y, groups).estimate_.mean > 0.35
 
 
+@pytest.mark.thorough
 def test_a_large_table_is_estimated_on_a_held_out_part():
     train, test = (pd.DataFrame(people(n, seed)) for n, seed in ((6000, 1), (4000, 2)))
     model = AutoRegressor().fit(train[list(X)], train["price"])
@@ -77,6 +79,7 @@ def test_any_thread_count_gives_the_same_model():
 
 
 @pytest.mark.parametrize("width", [64, 300])
+@pytest.mark.thorough
 def test_embeddings_get_cosine_distance_and_no_weights(width):
     rng, y = np.random.default_rng(0), np.arange(300) % 10
     rows = (rng.normal(size=(10, width))[y] + 2.5 * rng.normal(size=(300, width))) * rng.lognormal(size=(300, 1))

@@ -46,6 +46,7 @@ def mixed_frame(n_rows, seed, n_levels):
 @settings(max_examples=2)
 @given(seed=st.integers(0, 1000), n_levels=st.sampled_from([3, 13, 120]), classes=st.booleans())
 @pytest.mark.filterwarnings("ignore::nearfit.UnfamiliarValuesWarning")
+@pytest.mark.thorough
 def test_the_loss_on_fresh_rows_agrees_with_the_estimate(n_rows, seed, n_levels, classes):
     (X, y), (fresh, truth) = mixed_frame(n_rows, seed, n_levels), mixed_frame(3000, seed + 1, n_levels)
     fresh["rounded"] = 0.31
@@ -61,6 +62,7 @@ def test_the_loss_on_fresh_rows_agrees_with_the_estimate(n_rows, seed, n_levels,
 @pytest.mark.parametrize("n_rows", [300, 2600])
 @settings(max_examples=2)
 @given(seed=st.integers(0, 1000), n_levels=st.sampled_from([3, 13, 120]), order=st.permutations(range(7)))
+@pytest.mark.thorough
 def test_renaming_levels_and_reordering_columns_change_nothing_that_matters(n_rows, seed, n_levels, order):
     (X, y), (fresh, _) = mixed_frame(n_rows, seed, n_levels), mixed_frame(500, seed + 1, n_levels)
 
@@ -74,6 +76,7 @@ def test_renaming_levels_and_reordering_columns_change_nothing_that_matters(n_ro
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.thorough
 def test_the_refit_keeps_the_weight_of_a_level_that_changes_places(seed):
     def draw(n_rows, rng):
         X = pd.DataFrame(rng.normal(size=(n_rows, 10))).add_prefix("x").assign(arm=["a", "b"] * (n_rows // 2))
@@ -185,6 +188,7 @@ def test_pandas_arguments_in_different_orders_are_refused(priced, argument):
 @pytest.mark.parametrize(
     "spell", [lambda number: f"P{number:04}", lambda number: 1000 + number], ids=["name", "number"]
 )
+@pytest.mark.thorough
 def test_a_patients_id_among_the_columns_does_no_harm_under_groups(spell):
     def draw(first, rng):
         patient = first + np.arange(3000) // 10
@@ -199,6 +203,7 @@ def test_a_patients_id_among_the_columns_does_no_harm_under_groups(spell):
 
 
 @needs_fork
+@pytest.mark.thorough
 def test_a_forked_child_predicts(folder):
     printed = python(
         """

@@ -99,6 +99,7 @@ def test_degenerate_tables_give_a_model(rows):
     assert np.isfinite(AutoRegressor().fit(rows, rows[:, 0] ** 2).predict(QUERIES)).all()
 
 
+@pytest.mark.thorough
 def test_a_thousand_classes():
     centres = np.random.default_rng(1).normal(size=(1000, 6))
     labels = np.arange(3000) % 1000

@@ -18,7 +18,7 @@ from nearfit.auto.quality import Outcomes, Quality
 from nearfit.auto.target import Classes
 from nearfit.selection.ranking import Ranking
 
-from support import run
+from support import people, run
 
 
 def loans(n_rows, seed=0):
@@ -84,6 +84,7 @@ def test_figures_of_numbers():
 
 @pytest.mark.parametrize("member", ["knn", "local", "linear", "kernel", "trees"])
 @pytest.mark.parametrize("kind", [AutoClassifier, AutoRegressor])
+@pytest.mark.thorough
 def test_a_weight_acts_like_repeated_rows(kind, member):
     rng = np.random.default_rng(0)
     X, queries = rng.normal(size=(2, 500, 2))
@@ -165,7 +166,17 @@ def test_the_command_line(fitted):
         ("explain m t.csv --row c3x", "add --by"),
     ],
 )
+@pytest.mark.thorough
 def test_refusals(fitted, line, message):
     if "three" in line:
         run("fit", "t.csv", "--target", "w", "--model", "knn", "--out", "three")
     assert message in run(*line.split(), fails=True).stderr
+
+
+def test_a_chosen_threshold_is_evaluated(folder):
+    table = pl.DataFrame(people(200)).drop("price")
+    table.write_csv("t.csv")
+    run("fit", "t.csv", "--target", "label", "--positive", "yes", "--model", "linear", "--out", "m")
+    (found,) = json.loads(run("evaluate", "m", "t.csv", "--threshold", 0.2, "--json").stdout)["thresholds"]
+    flagged = table["label"].filter(nearfit.load("m").predict_proba(table)[:, 1] >= 0.2)
+    assert (found["n_flagged"], found["precision"]) == (len(flagged), (flagged == "yes").mean())

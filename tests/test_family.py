@@ -63,6 +63,7 @@ def test_graphs(mode):
     ids=lambda later: type(later).__name__,
 )
 @pytest.mark.filterwarnings("error")
+@pytest.mark.thorough
 def test_a_graph_serves_scikit_learn_s_estimators(later):
     method = "fit_predict" if hasattr(later, "fit_predict") else "fit_transform"
     pipelines = [make_pipeline(graph, later) for graph in both("KNeighborsTransformer", n_neighbors=20)]
@@ -239,6 +240,7 @@ def test_folds_of_a_mapped_file_give_the_same_curve(cv, folder):
     assert_allclose(*(model.selection_.fold_losses for model in models))
 
 
+@pytest.mark.thorough
 def test_no_fold_of_a_mapped_file_is_copied(folder, monkeypatch):
     monkeypatch.setattr("nearfit.voting.neighbourhoods._MAPPED_BYTES_AT_ONCE", 1 << 20)
     monkeypatch.setattr("nearfit.voting.neighbourhoods._TRIAL_BATCH", 64)

@@ -52,6 +52,7 @@ def plain_rows(n_rows, rng):
     ],
 )
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.thorough
 def test_public_series_from_their_first_four_fifths(name, target, options, most_rmse, least_ratio):
     table = nearfit.read_table(public_data(name), **options).drop_nulls(target)
     cut = int(0.8 * table.height)
@@ -147,6 +148,7 @@ def test_copies_are_held_out_together_and_still_served(noise):
     assert rmse(model, copied(), y) < 0.2
 
 
+@pytest.mark.thorough
 def test_copies_of_classes_and_of_texts():
     rng = np.random.default_rng(0)
     X, labels = rng.normal(size=(150, 6)), rng.integers(3, size=150)
@@ -171,6 +173,7 @@ def visits(patients, effects, rng, name="patient_id", spell=int):
 
 
 @pytest.mark.parametrize(("name", "spell"), [("patient_id", int), ("Subject", "S{:03}".format)])
+@pytest.mark.thorough
 def test_entities_get_both_estimates_and_both_kinds_of_row_are_served(name, spell):
     rng = np.random.default_rng(0)
     effects, known = rng.normal(0, 2, 400), np.arange(1500) // 10
@@ -199,6 +202,7 @@ def test_a_town_is_not_an_entity_and_an_idle_identifier_is_dropped():
 
 @pytest.mark.parametrize("name", ["position", "row", "x0"])
 @pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.thorough
 def test_a_running_number_does_not_give_away_a_sorted_target(name, shuffle):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"noise": rng.normal(size=200), name: 501 + np.arange(200)})
@@ -235,6 +239,7 @@ def test_intervals_follow_the_row_and_stay_above_zero():
 
 
 @pytest.mark.parametrize(("x", "z"), [(18, 0), (-8, 1), (5, 5)])
+@pytest.mark.thorough
 def test_an_interval_beyond_the_training_range_holds_the_truth(x, z):
     rng = np.random.default_rng(0)
     X = {"x": rng.uniform(0, 10, 1000), "z": rng.normal(size=1000)}
@@ -243,6 +248,7 @@ def test_an_interval_beyond_the_training_range_holds_the_truth(x, z):
     assert lower < 3 * x + 2 * z**2 - 5 < upper < lower + 90
 
 
+@pytest.mark.thorough
 def test_prediction_sets_cover_their_level():
     rng = np.random.default_rng(0)
     y = rng.integers(4, size=9000)
@@ -291,3 +297,11 @@ def test_the_command_line(folder):
     assert (found["applies_to"], len(found["findings"])) == ("rows that come later by 'day'", 2)
     assert "later" not in run(*fit, "--time", "none").stdout
     assert {"coverage", "width"} <= json.loads(run("evaluate", "m", "t.csv", "--json").stdout).keys()
+
+
+def test_a_date_far_beyond_the_training_rows_is_remarked_on():
+    X, y = drifting()
+    model = AutoRegressor(model="linear").fit(X, y)
+    assert model.unfamiliar(X.assign(day=X["day"] + 100 * DAY)).notes() == []
+    assert "far outside 2020-01-01 to 2020-05-29" in model.unfamiliar(X.assign(day=START + 900 * DAY)).notes()[0]
+    assert "clearly too few" in str(model.evaluate(X, y + 50))

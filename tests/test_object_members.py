@@ -182,3 +182,14 @@ def test_long_text_has_few_terms_and_keeps_stems_and_unspaced_scripts():
         assert ((features @ encoder.transform([query]).T).toarray()[:, 0] > 0).tolist() == [True, False] * 10
     model = AutoClassifier().fit(pl.DataFrame({"note": notes}), [0, 1] * 10)
     assert {"knn", "linear", "kernel"} <= model.estimate_.scores.keys()
+
+
+def test_like_rows_are_found_by_the_text_if_that_is_the_reason():
+    rng = np.random.default_rng(0)
+    topics, amounts = rng.integers(2, size=200), rng.random(200)
+    notes = [f"{['lost my card', 'late parcel again'][topic]} ref {rng.integers(10**6)}" for topic in topics]
+    table = pl.DataFrame({"note": notes, "amount": amounts})
+    y = 3.0 * topics + 4 * (amounts > 0.9)
+    told = AutoRegressor().fit(table, y).explain(table, row=int(np.abs(amounts - 0.5).argmin()))
+    assert next(iter(told.contributions)) == "note"
+    assert len(set(topics[told.neighbors["row"].to_numpy()])) == 1

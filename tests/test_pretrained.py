@@ -398,6 +398,7 @@ def test_a_forked_child_can_run_the_network(folder):
     assert python(code, NEARFIT_CACHE=str(folder / "cache")).split() == ["9", "256", "2"]
 
 
+@pytest.mark.thorough
 def test_scenes():
     found = json.loads(run("fit", public_data("scenes"), "--encoder", "pretrained", "--out", "m", "--json").stdout)
     assert found["estimate"] <= 0.01

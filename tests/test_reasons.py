@@ -57,6 +57,7 @@ def test_contributions_are_near_the_exact_shapley_values():
 
 
 @pytest.mark.parametrize("target", ["price", "label", "colour"])
+@pytest.mark.thorough
 def test_contributions_add_up_in_any_batch_and_order(target):
     rows = FEATURES.drop(target, strict=False).with_columns(
         note=pl.format("some {} words on it {}", "colour", "id") if target != "colour" else 1

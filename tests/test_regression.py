@@ -293,6 +293,7 @@ def test_the_file_holds_nothing_for_each_row(folder):
 
 
 @pytest.mark.parametrize("kind", ["nonrobust", "HC1", "HC3", "cluster"])
+@pytest.mark.thorough
 def test_many_levels_stay_sparse(kind):
     rng = np.random.default_rng(0)
     level, x = rng.integers(300, size=60_000), rng.normal(size=60_000)
@@ -349,12 +350,16 @@ def test_the_command_line(folder):
     assert (folder / "r.html").read_text("utf-8").count("<img") == 4
     untidy.to_csv("new.csv", index=False)
     result = run("predict", "m", "new.csv", "--out", "p.csv")
-    assert "soil = NA was not in the training rows" in result.stderr
+    assert "soil = NA has no coefficient" in result.stderr
     predicted = pl.read_csv("p.csv")
     close(predicted["prediction"][:120], expected.fittedvalues)
     assert predicted["error"][-3:].to_list()[0] == "failed: x is empty"
     assert 0.8 < ((predicted["lower"][:120] < y) & (predicted["upper"][:120] > y)).mean() < 1
-    assert "120 rows" in run("evaluate", "m", "new.csv").stdout
+    assert "90% intervals cover" in run("evaluate", "m", "new.csv").stdout
+    table.assign(y=y + 100).to_csv("shifted.csv", index=False)
+    assert json.loads(run("evaluate", "m", "shifted.csv", "--json").stdout)["baseline"] == pytest.approx(1e4, rel=0.01)
+    assert "Do not use the tests of farm" in run(*common, "--group", "farm", "--categorical", "farm").stdout
+    assert "Do not use" not in printed
     assert "only with --model ols" in run("fit", "t.csv", "--target", "y", "--robust", fails=True).stderr
     assert "--k does not work" in run(*common, "--k", 3, fails=True).stderr
 
@@ -374,3 +379,13 @@ def test_small_files(text, statement, folder):
         statement in run("fit", "t.csv", "--target", "y", "--model", "ols", "--report", "r.html", "--out", "m").stdout
     )
     assert run("predict", "m", "t.csv").stdout.count("\n") == text.count("\n")
+
+
+def test_durations_name_their_unit_and_codes_keep_their_order_beside_gaps(folder):
+    X, y = made_up()
+    assert LinearRegression().fit(X[["x"]].assign(wait=pd.to_timedelta(X.z, "D")), y).terms_[1] == "wait (hours)"
+    names = [f"car {row // 2 if row < 60 else row}" for row in range(120)]
+    X.assign(y=y, cyl=["4", "10", "NA"] * 40, car=names).to_csv("t.csv", index=False)
+    result = run("fit", "t.csv", "--target", "y", "--model", "ols", "--categorical", "cyl", "--json")
+    assert json.loads(result.stdout)["regression"]["reference_levels"] == {"soil": "clay", "cyl": "4"}
+    assert "Left out 40 rows" in result.stderr

@@ -37,6 +37,7 @@ def test_threads_and_forked_children():
             assert_array_equal(found, expected)
 
 
+@pytest.mark.thorough
 def test_two_first_runs_at_once_leave_a_sound_cache(tmp_path):
     def once(_=None):
         return python(COUNT_COMPILATIONS.format(rows=20), NEARFIT_CACHE=str(tmp_path)).split()
@@ -49,6 +50,7 @@ def test_two_first_runs_at_once_leave_a_sound_cache(tmp_path):
     assert once() == ["True", "True"]
 
 
+@pytest.mark.thorough
 def test_nowhere_to_write(tmp_path):
     (tmp_path / "file").touch()
     assert python(COUNT_COMPILATIONS.format(rows=20), NEARFIT_CACHE=str(tmp_path / "file")).split() == ["True", "True"]
@@ -60,6 +62,7 @@ def test_an_unsupported_screen_is_refused(monkeypatch):
         search()
 
 
+@pytest.mark.thorough
 def test_a_processor_with_no_vector_extensions():
     code = """
         import numpy as np
@@ -74,12 +77,14 @@ def test_a_processor_with_no_vector_extensions():
 
 
 @pytest.mark.skipif("vnni" in available_screens(), reason="the contract tests run the real instructions")
+@pytest.mark.thorough
 def test_avx512_on_a_software_model():
     path = ROOT / "tests" / "avx512_model.py"
     assert python(path.read_text("utf-8"), NEARFIT_CACHE=str(path)).split() == ["True"] * 3 + ["compress", "vpdpbusd"]
 
 
 @x86_only
+@pytest.mark.thorough
 def test_amx_on_a_software_model():
     """Most machines lack AMX, so its four instructions are replaced by loops that follow Intel's definitions."""
     code = (ROOT / "tests" / "amx_model.py").read_text("utf-8")

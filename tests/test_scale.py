@@ -51,6 +51,7 @@ def test_neighbours(scheduler):
 
 @pytest.mark.parametrize("cv", [3, "loo"])
 @pytest.mark.parametrize("name", ["KNeighborsClassifierCV", "KNeighborsRegressorCV", "RidgeCV", "RidgeClassifierCV"])
+@pytest.mark.thorough
 def test_curves_and_predictions(scheduler, name, cv, folder):
     y, method = (LABELS, "predict_proba") if "Classifier" in name else (NUMBERS, "predict")
     sharded = getattr(nearfit, name)([1, 4, 11], cv=cv).fit(da.from_array(X, SHARDS), da.from_array(y, 100))
@@ -93,6 +94,7 @@ def test_partitions_that_dask_fuses(scheduler, name, folder):
         assert_allclose(local.predict(some).compute(), local.predict(rows[table["x2"] > 2]))
 
 
+@pytest.mark.thorough
 def test_the_command_line_on_a_cluster(client, folder):
     table = pd.DataFrame(X).add_prefix("x").assign(y=LABELS)
     dd.from_pandas(table, npartitions=3).to_parquet(folder / "parts")
@@ -126,6 +128,7 @@ def test_the_command_line_on_a_cluster(client, folder):
         )
 
 
+@pytest.mark.thorough
 def test_a_worker_dies_in_the_middle(client):
     def slow(block):
         time.sleep(0.3)
@@ -144,6 +147,7 @@ def test_a_worker_dies_in_the_middle(client):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux caps memory apart from mapped files")
+@pytest.mark.thorough
 def test_a_mapped_file_twice_the_memory_cap(folder):
     cap, width = 1 << 30, 512
     rows = np.lib.format.open_memmap("X.npy", "w+", np.float64, (2 * cap // (8 * width), width))

@@ -138,19 +138,19 @@ def test_the_tree_s_own_kernel_for_the_nearest_row(metric, name, monkeypatch):
         assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize(("metric", "route"), ROUTES)
 @given(data=st.data())
-def test_any_small_input_agrees(metric, route, data):
+def test_any_small_input_agrees(data):
     width, n = data.draw(st.integers(1, 19)), data.draw(st.integers(1, 70))
     cells = st.one_of(st.integers(-2, 2).map(float), st.floats(-1e30, 1e30).filter(lambda v: not 0 < abs(v) < 1e-100))
     X, Q = (data.draw(arrays.arrays(np.float64, (rows, width), elements=cells)) for rows in (n, 9))
     k = data.draw(st.integers(1, n))
-    expected = DenseIndex(X, *KINDS[metric], method="direct").query(Q, k)
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        found = build(X, metric, route, monkeypatch).query(Q, k)
-    assert_allclose(found.distances, expected.distances, rtol=1e-10 * (route == "sparse"))
-    if route != "sparse":
-        assert_array_equal(found.rows, expected.rows)
+    for metric, route in ROUTES:
+        expected = DenseIndex(X, *KINDS[metric], method="direct").query(Q, k)
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            found = build(X, metric, route, monkeypatch).query(Q, k)
+        assert_allclose(found.distances, expected.distances, rtol=1e-10 * (route == "sparse"), err_msg=metric + route)
+        if route != "sparse":
+            assert_array_equal(found.rows, expected.rows, metric + route)
 
 
 @pytest.mark.parametrize(("width", "n_queries"), [(2, 3000), (6, 3000), (40, 700), (40, 9), (40, 1)])

@@ -44,6 +44,7 @@ def departures(estimator):
     expected_failed_checks=departures,
     xfail_strict=True,
 )
+@pytest.mark.thorough
 def test_conventions_of_the_models_of_tables(estimator, check):
     check(estimator)
 

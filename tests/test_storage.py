@@ -36,7 +36,8 @@ FIXTURES = sorted((ROOT / "tests" / "formats").glob("*/*.nearfit"))
 
 def fixture_case(path):
     kind = "Pretrained-" if path.stem in PRETRAINED else ""
-    return pytest.param(path, id=f"{kind}{path.parent.name}-{path.stem}")
+    marks = [pytest.mark.thorough] if path.stem.startswith(("auto_large", "auto_levels")) else []
+    return pytest.param(path, id=f"{kind}{path.parent.name}-{path.stem}", marks=marks)
 
 
 def members(path):
@@ -62,9 +63,10 @@ def shows_itself(model, rows):
         assert "Expect" in nearfit.Report(model).html
 
 
-def test_a_saved_model_is_whole_and_predicts_exactly_the_same(folder):
+@pytest.mark.parametrize("of_auto_models", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_a_saved_model_is_whole_and_predicts_exactly_the_same(of_auto_models, folder):
     for name, (model, rows, y) in cases(folder).items():
-        if name in PRETRAINED:
+        if name in PRETRAINED or name.startswith("auto") != of_auto_models:
             continue
         model = fit(model, rows, y)
         nearfit.save(model, name)
@@ -111,7 +113,7 @@ def test_a_users_subclass_is_refused(folder):
 
 
 def test_every_kind_of_model_has_a_fixture(folder):
-    assert {path.stem for path in FIXTURES} >= set(cases(folder))
+    assert {path.stem for path in FIXTURES if path.parent.name == str(FORMAT)} == set(cases(folder))
 
 
 @pytest.mark.parametrize("option", [{"metric": lambda a, b: 1}, {"weights": np.exp}])
@@ -235,6 +237,7 @@ def forge(parts, rng):
     ("name", "version"), [(name, 1) for name in FORGED] + [(name, FORMAT) for name in FORGED + FORGED_SINCE_FORMAT_2]
 )
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.thorough
 def test_a_forged_file_is_refused_or_gives_finite_answers(originals, tmp_path, name, version):
     parts, rows = originals[name, version]
     write(tmp_path / "m", parts)

@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 import numpy as np
 
 from nearfit.auto.members.base import Member
+from nearfit.auto.members.views import BlockView
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.preparation import Preparation, Prepared
 from nearfit.auto.target import Target
@@ -35,7 +36,8 @@ class Blend:
     guide : Vote or None
         A vote that earned no weight. It never predicts, and is kept to find each row's neighbours.
     yardsticks : list of (Member, Mix)
-        Members that earned no weight but are still scored, with their calibrations. Embeddings are judged by these.
+        Members that earned no weight, with their calibrations. They are still scored, since embeddings are judged by
+        them, and a vote among them finds like rows.
     """
 
     name: str
@@ -62,6 +64,12 @@ class Blend:
     def leading(self, kind: type[Kind]) -> Kind | None:
         """The member of a kind that has the most weight."""
         return next((member for member in self.by_weight if isinstance(member, kind)), None)
+
+    def vote_on(self, block: str) -> Vote | None:
+        """The vote on a block of vectors, objects, text or images, whether or not it has any weight."""
+        members = [*self.by_weight, *(member for member, _ in self.yardsticks)]
+        votes = (own for own in members if isinstance(own, Vote))
+        return next((own for own in votes if isinstance(own.view, BlockView) and own.view.name == block), None)
 
     def shares(self) -> dict[str, float]:
         """Each member's share of the weight, by its label."""
@@ -90,7 +98,8 @@ class Blend:
         leaders = {member.name: member for member in reversed(self.by_weight) if member in scores}
         outputs = {member.name: self.target.outputs(scores[leaders[member.name]]) for member in self.members}
         for member, calibration in self.yardsticks:
-            outputs[member.name] = self.target.outputs(calibration.of(member.predict(rows)))
+            if member.name not in outputs:
+                outputs[member.name] = self.target.outputs(calibration.of(member.predict(rows)))
         return outputs | {BASELINE: np.tile(self.baseline, (rows.n_rows, 1))}
 
     def surroundings(self, rows: Prepared) -> Floats:

@@ -61,6 +61,11 @@ def row_losses(target: Target, outputs: dict[str, Floats], name: str, y: Array) 
     return {model: target.losses(own, y) for model, own in outputs.items()} | {OUTCOMES: outcomes._asdict()}
 
 
+def interval_losses(lower: Floats, upper: Floats, y: Array) -> RowLosses:
+    """Whether each interval holds its truth, and how wide it is."""
+    return {INTERVALS: {"coverage": np.where((lower <= y) & (y <= upper), 1.0, 0.0), "width": upper - lower}}
+
+
 def joined(parts: list[RowLosses]) -> RowLosses:
     """The losses of several batches of rows, for the models that all have. A small fold can lack a member."""
     models = [model for model in parts[0] if all(model in part for part in parts)]
@@ -122,6 +127,7 @@ class Estimate:
         groups: Ints | None = None,
         weights: Floats | None = None,
         widening: float = 1.0,
+        threshold: float | None = None,
     ) -> Self:
         """Summarise the losses of rows. `widening` multiplies the standard errors of all but the baseline."""
         scores = {
@@ -138,7 +144,7 @@ class Estimate:
             scores=scores,
             coverage=of_intervals.get("coverage"),
             width=of_intervals.get("width"),
-            quality=Quality.of(Outcomes(**losses[OUTCOMES]), target, groups, weights, widening)
+            quality=Quality.of(Outcomes(**losses[OUTCOMES]), target, groups, weights, widening, threshold)
             if has_outcomes
             else None,
         )
@@ -197,6 +203,8 @@ class Estimate:
                 f"{USUAL_LEVEL:.0%} intervals cover {self.coverage.text('error')} of the rows, "
                 f"and are {rounded(self.width.mean)} wide on average."
             )
+            if self.coverage.mean + 2 * self.coverage.se < USUAL_LEVEL:
+                remarks.append("That is clearly too few, so these rows are unlike those that the model was fitted on.")
         return remarks
 
     def __str__(self) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 from nearfit.auto.blend import Blend
 from nearfit.auto.contributions import Contributions
 from nearfit.auto.intake import WHOLE, Inputs
-from nearfit.auto.members.base import Comparable
+from nearfit.auto.members.base import Comparable, Member
 from nearfit.auto.members.ridge import Linear
+from nearfit.auto.members.vectors import VectorKernel
 from nearfit.auto.members.views import TableView
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.predictor import Predictor
@@ -188,6 +189,13 @@ class Explanation:
         return "\n".join(lines).rstrip()
 
 
+def _finders(blend: Blend, credits: dict[str, float]) -> list[Member]:
+    """Who to ask for like rows, in turn: the vote on the block that mattered most, if one did, and then by weight."""
+    heaviest = blend.by_weight[0]
+    blocks = [*list(credits)[:1], *([heaviest.view.name] if isinstance(heaviest, VectorKernel) else [])]
+    return [*filter(None, map(blend.vote_on, blocks)), *blend.by_weight]
+
+
 def explain(
     predictor: Predictor,
     query: Inputs,
@@ -204,16 +212,16 @@ def explain(
     linear = blend.leading(Linear)
     has_table = bool(blend.preparation.columns.columns)
     prepared_training = Prepared(blend.preparation.columns.read(training.table) if has_table else np.empty((0, 0)), {})
-    found = (member.comparable(row, prepared_training) for member in blend.by_weight)
-    nobody = Comparable(np.empty(0, np.int64), np.empty(0), np.empty(0))
-    voters, distances, shares = next((rows for rows in found if rows is not None), nobody)
-    voters_targets = pl.Series(target.labels(training.y[voters]).tolist(), strict=False)
     likeliest = np.argsort(-outputs[0], kind="stable")[: target.n_classes]
     credits, subject, usual = {}, None, None
     if reasons is not None:
         names, found_credits = reasons
         credits, usual = _by_column(names, found_credits.credits[0]), float(found_credits.usual[0])
         subject = target.labels(found_credits.subjects).tolist()[0] if target.n_classes else None
+    found = (member.comparable(row, prepared_training) for member in _finders(blend, credits))
+    nobody = Comparable(np.empty(0, np.int64), np.empty(0), np.empty(0))
+    voters, distances, shares = next((rows for rows in found if rows is not None), nobody)
+    voters_targets = pl.Series(target.labels(training.y[voters]).tolist(), strict=False)
     return Explanation(
         contributions=credits,
         subject=subject,

@@ -11,6 +11,7 @@ from nearfit.auto.estimate import Estimate, row_losses
 from nearfit.auto.members.base import Member
 from nearfit.auto.members.registry import MEMBERS
 from nearfit.auto.members.ridge import Linear
+from nearfit.auto.members.views import BlockView
 from nearfit.auto.members.vote import Vote
 from nearfit.auto.task import Task
 from nearfit.auto.trials import Scored, Trial, affordable, kinds_of, score_folds, side_by_side, teams_of
@@ -64,9 +65,10 @@ class Fit(NamedTuple):
 
 
 def _yardsticks(task: Task, members: list[Member], kept: list[Member]) -> list[Member]:
-    """The vote and the linear probe on vectors, if they earned no weight. Their losses are what people compare."""
-    scored = {member.name for member in kept}
-    return [own for own in members if task.intake.width and isinstance(own, Vote | Linear) and own.name not in scored]
+    """Of the members with no weight: each block's vote, which finds like rows, and the linear probe on vectors."""
+    idle = [member for member in members if member not in kept]
+    votes: list[Member] = [own for own in idle if isinstance(own, Vote) and isinstance(own.view, BlockView)]
+    return votes + [own for own in idle if isinstance(own, Linear) and task.intake.width]
 
 
 def _final_blend(task: Task, trial: Trial, recipe: Recipe) -> Blend:

@@ -21,7 +21,15 @@ from nearfit.runtime.arrays import Floats, Matrix
 from nearfit.tables.table import Table, Text
 
 _REASONS = {"empty": "empty", "identifier": "an identifier", "text": "free text", "image": "paths of images"}
+# A row that is alone at its level is fitted exactly, and so tells nothing of the other terms.
+_MOST_ROWS_ALONE = 1 / 3
+_FEWEST_NAMES = 10
 _UNNAMED = "column_1"
+
+
+def _is_mostly_names(cells: Text) -> bool:
+    counts = cells.counts()
+    return bool(np.count_nonzero(counts == 1) > max(_FEWEST_NAMES, _MOST_ROWS_ALONE * counts.sum()))
 
 
 def unusable_columns(table: Table) -> dict[str, str]:
@@ -29,9 +37,10 @@ def unusable_columns(table: Table) -> dict[str, str]:
     unusable = {}
     for name, role in roles_of(table).items():
         cells = table.columns[name]
-        if isinstance(cells, Text) or role == "empty":
-            if role in _REASONS:
-                unusable[name] = _REASONS[role]
+        if role in _REASONS and (isinstance(cells, Text) or role == "empty"):
+            unusable[name] = _REASONS[role]
+        elif isinstance(cells, Text) and _is_mostly_names(cells):
+            unusable[name] = "too many levels of one row"
         elif isinstance(cells, np.ndarray) and len(table.columns) > 1:
             counts_rows = role == "identifier" or is_running_number(cells)
             if counts_rows and (is_named_as_a_count(name) or name == _UNNAMED):

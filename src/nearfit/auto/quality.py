@@ -131,12 +131,12 @@ def _never_certain(share: Score, n_rows: int) -> Score:
     return Score(share.mean, 1 / n_rows) if n_rows and not share.se else share
 
 
-def _thresholds(outcomes: Outcomes, positive: int, weights: Floats) -> list[Threshold]:
-    """Round thresholds that flag from a hundredth to half of the rows, and that of even odds."""
+def _thresholds(outcomes: Outcomes, positive: int, weights: Floats, chosen: float | None) -> list[Threshold]:
+    """The chosen one or else round thresholds that flag from a hundredth to half of the rows, and that of even odds."""
     chances, is_positive = outcomes.chances, outcomes.truth == positive
     candidates = {float(f"{chance:.2g}") for chance in np.quantile(chances, 1 - np.array(_SHARES_FLAGGED))}
     found = []
-    for threshold in sorted({0.5, *candidates}, reverse=True):
+    for threshold in sorted({0.5, *candidates}, reverse=True) if chosen is None else [chosen]:
         is_flagged = chances >= threshold
         if is_flagged.any() and is_positive.any():
             hits = float(weights @ (is_flagged & is_positive))
@@ -172,7 +172,13 @@ class Quality:
 
     @classmethod
     def of(
-        cls, outcomes: Outcomes, target: Target, units: Ints | None, weights: Floats | None, widening: float
+        cls,
+        outcomes: Outcomes,
+        target: Target,
+        units: Ints | None,
+        weights: Floats | None,
+        widening: float,
+        threshold: float | None = None,
     ) -> Self:
         """Measure some outcomes. Rows with the same one of `units` err together."""
         n_rows = len(outcomes.truth)
@@ -196,7 +202,9 @@ class Quality:
         classes = list(map(ClassScores, labels, counts, recalls, precisions))
         if len(labels) > 2:
             return cls(scores, gain, None, classes)
-        return cls(scores, gain, labels[target.positive], classes, _thresholds(outcomes, target.positive, weights))
+        return cls(
+            scores, gain, labels[target.positive], classes, _thresholds(outcomes, target.positive, weights, threshold)
+        )
 
     def _check_state(self) -> None:
         require(self.scores.keys() <= TITLES.keys(), "its estimate has an unknown figure")

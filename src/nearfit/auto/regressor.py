@@ -2,10 +2,9 @@
 
 from functools import partial
 
-import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from nearfit.auto.estimate import INTERVALS, USUAL_LEVEL, RowLosses
+from nearfit.auto.estimate import USUAL_LEVEL, RowLosses, interval_losses
 from nearfit.auto.intake import Inputs
 from nearfit.auto.model import AutoModel, require_level
 from nearfit.auto.predictor import Predictor
@@ -135,8 +134,7 @@ class AutoRegressor(Regressor, AutoModel):
 
     def _losses(self, inputs: Inputs, y: Array) -> RowLosses:
         predictions, lower, upper = self._bounds(inputs, USUAL_LEVEL).T
-        of_intervals = {"coverage": np.where((lower <= y) & (y <= upper), 1.0, 0.0), "width": upper - lower}
-        return self._losses_beside_members(predictions[:, None], inputs, y) | {INTERVALS: of_intervals}
+        return self._losses_beside_members(predictions[:, None], inputs, y) | interval_losses(lower, upper, y)
 
     def predict_interval(self, X: UserData, level: float = 0.9) -> Floats:
         """Give bounds that hold the truth for about `level` of new rows.

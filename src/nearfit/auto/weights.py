@@ -89,15 +89,24 @@ def pool(scores: Floats, codes: Ints, counts: Floats | None, pull: float, *, wit
     truth *= counts
     merits = _merits(_SMALL_LOG_LOSS - np.average(_log_probabilities(by_class)[:, codes, rows], 1, counts))
 
+    # The truth meets the scores only through these sums.
+    truth_by_model, truth_by_class = flat @ truth.ravel(), truth.sum(axis=1)
+
     def loss_and_gradient(parameters: Floats) -> tuple[float, Floats]:
         weights, offsets = parameters[:n_models], parameters[n_models:]
-        logarithms = _log_probabilities((weights @ flat).reshape(truth.shape) + offsets[:, None])
-        surpluses = counts * np.exp(logarithms) - truth
+        blended = (weights @ flat).reshape(truth.shape)
+        blended += offsets[:, None]
+        peaks = blended.max(axis=0)
+        blended -= peaks
+        expected = np.exp(blended, out=blended)
+        totals = expected.sum(axis=0)
+        expected *= counts / totals
+        log_loss = counts @ (peaks + np.log(totals)) - weights @ truth_by_model - offsets @ truth_by_class
         # Only the weights' proportions are pulled. Their sum is the temperature.
         strays = weights - merits * weights.sum()
-        loss = -np.vdot(truth, logarithms) + pull * strays @ strays + _OFFSET_PULL * offsets @ offsets
-        in_weights = flat @ surpluses.ravel() + 2 * pull * (strays - merits @ strays)
-        in_offsets = surpluses.sum(axis=1) + 2 * _OFFSET_PULL * offsets
+        loss = log_loss + pull * strays @ strays + _OFFSET_PULL * offsets @ offsets
+        in_weights = flat @ expected.ravel() - truth_by_model + 2 * pull * (strays - merits @ strays)
+        in_offsets = expected.sum(axis=1) - truth_by_class + 2 * _OFFSET_PULL * offsets
         return loss / n_rows, np.append(in_weights, in_offsets) / n_rows
 
     bounds: list[tuple[float | None, float | None]] = [(0.0, None)] * n_models

@@ -244,6 +244,9 @@ def evaluate(
     model: ModelFile,
     data: Data,
     target: Annotated[Text, _option("The column that holds the truth, if not the one fitted on.", "COL")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="Give precision and recall at this chance.", metavar="P", min=0, max=1)
+    ] = None,
     as_json: Json = False,
     separator: Separator = None,
     encoding: Encoding = None,
@@ -257,7 +260,9 @@ def evaluate(
     """Measure a model on labelled rows."""
     with reporting():
         reading = _read_options(separator, encoding, decimal, dates, sheet, header, keep_rows, missing)
-        given = EvaluateOptions(model=model, data=data, target=target, as_json=as_json, reading=reading)
+        given = EvaluateOptions(
+            model=model, data=data, target=target, threshold=threshold, as_json=as_json, reading=reading
+        )
         with _importing():
             from nearfit.cli.evaluate import run
         run(given)

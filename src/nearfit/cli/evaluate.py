@@ -12,13 +12,15 @@ from nearfit.cli.options import EvaluateOptions
 from nearfit.cli.queries import chunks_for, model_input, usable
 from nearfit.reading.options import ReadOptions
 from nearfit.report import summary
-from nearfit.report.predictions import losses_of, target_of
+from nearfit.report.predictions import losses_of, positive_column, target_of
 from nearfit.runtime.text import abridged
 from nearfit.storage.archive import load
 from nearfit.tables.labels import UNKNOWN_CLASS, match_classes
 
 
-def measure(model: BaseEstimator, paths: Sequence[str], options: ReadOptions, target: str | None) -> Estimate:
+def measure(
+    model: BaseEstimator, paths: Sequence[str], options: ReadOptions, target: str | None, threshold: float | None = None
+) -> Estimate:
     """A model's losses on the labelled rows of these files."""
     losses = []
     unknown_labels = Counter[object]()
@@ -35,10 +37,13 @@ def measure(model: BaseEstimator, paths: Sequence[str], options: ReadOptions, ta
         say(f"Counted as wrong, since the model has no such class: {listed}.")
     if not losses:
         raise ValueError("There are no labelled rows to measure the model on.")
-    return Estimate.of(target_of(model), joined(losses), GIVEN)
+    return Estimate.of(target_of(model), joined(losses), GIVEN, threshold=threshold)
 
 
 def run(given: EvaluateOptions) -> None:
     """Print a saved model's losses."""
-    estimate = measure(load(given.model), given.data, given.reading, given.target)
+    model = load(given.model)
+    if given.threshold is not None:
+        positive_column(model, "--threshold")
+    estimate = measure(model, given.data, given.reading, given.target, given.threshold)
     print(json.dumps(summary.as_json(estimate)) if given.as_json else estimate)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ from nearfit.tables.columns import Column
 from nearfit.tables.labels import CLASSIFICATION, REGRESSION
 from nearfit.tables.names import find_name
 from nearfit.tables.notes import Note, Setting
-from nearfit.tables.numbers import GAP_LABELS
+from nearfit.tables.numbers import GAP_LABELS, is_number
 from nearfit.tables.options import NO_CODES
 from nearfit.tables.origin import Origin
 from nearfit.tables.table import Table, Text, gaps_in
@@ -53,29 +54,45 @@ def _check_options(given: FitOptions) -> None:
 
 
 def _with_usable_columns(rows: Rows, given: FitOptions) -> Rows:
-    """Without identifiers and free text, and with a gap for each mark such as NA among a category's levels."""
+    """Without identifiers and free text, and with the clusters if they were also named as a category."""
     table = rows.X
     assert isinstance(table, Table)
-    as_written = {find_name(name, list(table.columns)) for name in given.reading.categorical}
-    dropped = {name: reason for name, reason in unusable_columns(table).items() if name not in as_written}
+    is_named = partial(find_name, names=list(given.reading.categorical))
+    dropped = {name: reason for name, reason in unusable_columns(table).items() if not is_named(name)}
     columns = {name: cells for name, cells in table.columns.items() if name not in dropped}
+    if given.group and is_named(given.group):
+        columns[given.group] = Text.from_polars(rows.written[given.group])
     if not columns:
         raise ValueError("No column is left to learn from: each one is empty, free text or an identifier.")
     notes = []
     if dropped:
         listed = abridged([f"{name} ({reason})" for name, reason in dropped.items()], _MOST_COLUMNS_NAMED)
-        notes.append(Note(f"Dropped {listed}."))
-
-    marked = []
-    for name, cells in columns.items():
-        may_have_marks = name not in as_written and NO_CODES not in given.reading.missing
-        if isinstance(cells, Text) and may_have_marks and GAP_LABELS.intersection(cells.distinct):
-            marked.append(f"{', '.join(map(repr, sorted(GAP_LABELS.intersection(cells.distinct))))} in {name}")
-            columns[name] = Text.from_codes(cells.codes, [None if own in GAP_LABELS else own for own in cells.distinct])
-    if marked:
-        remedy = "If it is a level, name the column with {}."
-        notes.append(Note(f"Read as missing: {abridged(marked)}.", remedy, (Setting("categorical"),)))
+        notes.append(Note(f"Dropped {listed}.", "To keep a column, name it with {}.", (Setting("categorical"),)))
+    in_hours = [column.name for column in rows.columns if column.is_in_hours and column.name in columns]
+    if in_hours:
+        notes.append(Note(f"Read in hours: {abridged(in_hours)}."))
     return replace(rows, X=Table(table.n_rows, columns), notes=rows.notes + notes)
+
+
+def _with_marks_as_gaps(rows: Rows, given: FitOptions) -> Rows:
+    """With a gap for NA and the like, unless the user named their column as one of categories that are words."""
+    table = rows.X
+    assert isinstance(table, Table)
+    columns = dict(table.columns)
+    marked = []
+    for name, cells in table.columns.items():
+        if not (isinstance(cells, Text) and GAP_LABELS.intersection(cells.distinct)):
+            continue
+        levels = [None if own in GAP_LABELS else own for own in cells.distinct]
+        are_codes = all(map(is_number, filter(None, levels)))
+        if are_codes or not find_name(name, list(given.reading.categorical)):
+            marked.append(f"{', '.join(map(repr, sorted(GAP_LABELS.intersection(cells.distinct))))} in {name}")
+            columns[name] = Text.from_codes(cells.codes, levels)
+    if not marked or NO_CODES in given.reading.missing:
+        return rows
+    remedy = "If it is a level, name the column with {}."
+    note = Note(f"Read as missing: {abridged(marked)}.", remedy, (Setting("categorical"),))
+    return replace(rows, X=Table(table.n_rows, columns), notes=[*rows.notes, note])
 
 
 def _complete(rows: Rows) -> Rows:
@@ -104,7 +121,7 @@ def _read(given: FitOptions) -> tuple[Rows, str | None]:
         note = Note(f"Left out {counted(int((rows.weights == 0).sum()), 'row')} of weight 0.")
         rows = replace(rows.take(rows.weights != 0), notes=[*rows.notes, note])
     if isinstance(rows.X, Table):
-        rows = _complete(_with_usable_columns(rows, given))
+        rows = _complete(_with_marks_as_gaps(_with_usable_columns(rows, given), given))
     return rows, target
 
 

@@ -81,6 +81,7 @@ class EvaluateOptions(NamedTuple):
     model: str
     data: list[str]
     target: str | None
+    threshold: float | None
     as_json: bool
     reading: ReadOptions
 

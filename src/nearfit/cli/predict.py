@@ -35,7 +35,7 @@ def _frames(model: BaseEstimator, given: PredictOptions) -> Iterator[pl.DataFram
             predicted = at_threshold(model, predicted, given.threshold)
         if given.reasons:
             if not (isinstance(model, AutoModel) and isinstance(readable.X, Table)):
-                raise ValueError("--reasons needs a model that `nearfit fit` made from a table, on one machine.")
+                raise ValueError("--reasons needs an auto, knn or linear model of a table, fitted on one machine.")
             predicted = pl.DataFrame([*predicted, *reason_frame(model, readable.X, given.reasons)])
         if may_fail(model):
             predicted = _with_failed_rows(predicted, failures, len(rows))

@@ -78,6 +78,11 @@ class TextEncoder(MediaEncoder):
     idf_: Annotated[Floats, Shape("n_terms")] | None
     _is_long: Annotated[bool, MayBeAbsent] = False  # fixed by the first `extract`, as the recipe is
 
+    @property
+    def description(self) -> str:
+        """The features in a few words: the built-in method, or the network and its revision."""
+        return "TF-IDF of words and their stems" if self._is_long and self.encoder_ is None else super().description
+
     def extract(self, X: UserData) -> Matrix:
         """The slow step of encoding: a network's vectors, or 1 + log(count) for each hashed term of each text."""
         texts = [_as_text(item, row) for row, item in enumerate(column_items(X))]

@@ -1,5 +1,6 @@
 """Cells that are unlike any a model was fitted on, which often mean that a column has changed its units or wording."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from nearfit.encoding.categories import CategoryColumn
 from nearfit.encoding.columns import TableColumns
-from nearfit.encoding.numbers import NumberColumn
+from nearfit.encoding.numbers import NumberColumn, numbers_in
 from nearfit.runtime.arrays import Bools
 from nearfit.runtime.text import abridged
 from nearfit.tables.table import Cells, Table, Text, gaps_in
@@ -38,10 +39,12 @@ def _odd_cells(column: NumberColumn | CategoryColumn, cells: Cells) -> dict[str,
     if len(gaps) > 1 and gaps.all():
         return {_EMPTY: gaps}
     low, high = column.knots[[0, -1]]
-    if not (isinstance(cells, np.ndarray) and low < high):
+    if column.part not in (None, "days") or low == high:
         return {}
+    values = numbers_in(cells, column.part)
+    ends = [np.datetime64(math.floor(end), "D") if column.part else f"{end:g}" for end in (low, high)]
     width = high - low
-    return {f"far outside {low:g} to {high:g}": (cells < low - width) | (cells > high + width)}
+    return {f"far outside {ends[0]} to {ends[1]}": (values < low - width) | (values > high + width)}
 
 
 def _example(cell: Cells) -> object:

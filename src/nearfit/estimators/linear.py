@@ -72,8 +72,8 @@ class LinearRegression(DiagnosedLinear):
         The terms that are constant or take part in a dependency. They have no errors or tests.
     n_clusters_ : int or None
         The number of clusters. Tests then have one fewer degrees of freedom than this.
-    typical_weight_ : float
-        The geometric mean of the weights.
+    target_mean_, typical_weight_ : float
+        The weighted mean of the targets, and the geometric mean of the weights.
     columns_ : list of Column
         How each column of a table was read. Empty if X was a matrix, or a frame of numbers.
     rank_ : int or None

@@ -91,6 +91,11 @@ class InferringLinear(TermsReader):
         return self._shaped(self._statistics.adjusted_r2)
 
     @property
+    def target_mean_(self) -> Floats:
+        """The weighted mean of the training targets."""
+        return self._shaped(self._statistics.target_means)
+
+    @property
     def f_(self) -> Floats:
         """F for the claim that no term makes a difference."""
         return self._shaped(self._statistics.overall.f)

@@ -123,7 +123,7 @@ def encode_labels(labels: Array) -> tuple[Array, Ints]:
 
 def group_codes(groups: UserData, n_rows: int) -> Ints:
     """A code for each row's group. A row with none is an error."""
-    labels = column_or_1d(_as_label_array(gathered(groups)))
+    labels = column_or_1d(_as_label_array(gathered(groups)), input_name="groups")
     _require_length(labels, n_rows)
     n_gaps = sum(map(_is_missing, labels.tolist())) if labels.dtype == object else int((labels != labels).sum())
     if n_gaps:

@@ -15,7 +15,7 @@ from nearfit.linear.running import RunningSums
 from nearfit.linear.solve import Solution
 from nearfit.linear.summaries import Moments
 from nearfit.regression.covariance import Covariance, Whitening
-from nearfit.regression.robust import CLASSICAL, count_clusters, sandwich
+from nearfit.regression.robust import CLASSICAL, count_clusters, has_a_level_in_one_cluster, sandwich
 from nearfit.regression.statistics import FTests, Statistics
 from nearfit.runtime.arrays import Bools, Floats, Ints
 
@@ -154,12 +154,19 @@ def infer(
     is_centred = rows.intercept if parts_of_a_constant is None else parts_of_a_constant == 0
     lengths = np.where(is_centred, moments.spreads[:width], moments.lengths[:width])
     inflations = np.where(is_aliased[:-1], np.nan, np.square(inverse.root * lengths[:, None]).sum(axis=1))
+    n_clusters = 0
+    nested = []
+    if clusters is not None and isinstance(rows, Design):
+        n_clusters = count_clusters(clusters, rows.weights)
+        nested = [name for name, columns in categories.items() if has_a_level_in_one_cluster(rows, columns, clusters)]
     statistics = replace(
         unknown,
         cov_type=cov_type,
-        n_clusters=count_clusters(clusters, rows.weights) if clusters is not None and isinstance(rows, Design) else 0,
+        n_clusters=n_clusters,
+        nested=nested,
         has_constant=has_constant,
         mean_log_weight=None if rows.log_weights is None else rows.log_weights / n_rows,
+        target_means=_finite(moments.means[width:]),
         residual_squares=_finite(residual_squares),
         total_squares=_finite(total_squares),
         is_perfect=is_perfect,

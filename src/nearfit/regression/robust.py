@@ -88,3 +88,12 @@ def sandwich(
 def count_clusters(clusters: Ints, weights: Floats | None) -> int:
     """The number of clusters that have any weight."""
     return int(np.count_nonzero(np.bincount(clusters, weights)))
+
+
+def has_a_level_in_one_cluster(design: Design, indicators: range, clusters: Ints) -> bool:
+    """Such a level's residuals add up to 0 within its cluster, which hides the noise that they share."""
+    assert not isinstance(design.X, Shards)
+    levels = design.X[:, indicators.start : indicators.stop] @ np.arange(1.0, len(indicators) + 1)
+    n_codes = int(clusters.max()) + 1
+    pairs = np.unique(levels.astype(np.int64) * n_codes + clusters)
+    return bool((np.bincount(pairs // n_codes) == 1).any())

@@ -35,6 +35,8 @@ class Statistics:
         The last entry is the intercept's.
     inflations : ndarray of shape (n_terms,)
         Each coefficient's variance over what it would be if its term were unrelated to the others.
+    nested : list of str
+        The categories that have a level whose rows are all in one cluster.
     """
 
     cov_type: str
@@ -43,6 +45,7 @@ class Statistics:
     residual_dof: int
     has_constant: bool
     mean_log_weight: Finite | None
+    target_means: Annotated[Floats, Shape("n_targets", gaps=True)]
     residual_squares: Annotated[Floats, Shape("n_targets", gaps=True)]
     total_squares: Annotated[Floats, Shape("n_targets", gaps=True)]
     is_perfect: Annotated[Bools, Shape("n_targets")]
@@ -50,6 +53,7 @@ class Statistics:
     inflations: Annotated[Floats, Shape("n_terms", gaps=True)]
     overall: FTests
     by_category: dict[str, FTests]
+    nested: list[str]
 
     @classmethod
     def unknown(cls, width: int, n_targets: int, n_rows: int, residual_dof: int) -> Self:
@@ -62,6 +66,7 @@ class Statistics:
             residual_dof=residual_dof,
             has_constant=True,
             mean_log_weight=None,
+            target_means=unknown,
             residual_squares=unknown,
             total_squares=unknown,
             is_perfect=np.zeros(n_targets, bool),
@@ -69,6 +74,7 @@ class Statistics:
             inflations=np.full(width, np.nan),
             overall=FTests(unknown, 0),
             by_category={},
+            nested=[],
         )
 
     def _check_state(self) -> None:

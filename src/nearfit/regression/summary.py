@@ -99,6 +99,11 @@ class Results(NamedTuple):
         remarks = [f"The standard errors are cluster-robust, from {own.n_clusters:,} clusters."]
         if own.n_clusters < _FEW_CLUSTERS:
             remarks.append(f"With fewer than {_FEW_CLUSTERS} clusters they tend to be too small.")
+        for name in own.nested:
+            remarks.append(
+                f"Do not use the tests of {cell_text(name)}: it has levels whose rows are all in one cluster, so their "
+                "errors are far too small. The other terms' tests stand."
+            )
         return remarks
 
     def _of_missing_tests(self) -> list[str]:

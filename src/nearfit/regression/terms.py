@@ -12,10 +12,10 @@ from scipy import sparse
 from nearfit.runtime.arrays import Bools, Floats, Ints, Matrix, UserData
 from nearfit.runtime.stored import require
 from nearfit.runtime.text import abridged, cell_text
-from nearfit.tables.columns import Column
+from nearfit.tables.columns import HOURS, Column
 from nearfit.tables.levels import UNSEEN, Levels
 from nearfit.tables.memory import declared_levels, has_names, learn_table, read_known
-from nearfit.tables.numbers import PLAIN
+from nearfit.tables.numbers import GAP_LABELS, PLAIN
 from nearfit.tables.spelling import case_matters, category_key
 from nearfit.tables.table import Dates, Table, Text, gaps_in
 
@@ -43,7 +43,9 @@ def refuse_gaps(table: Table) -> None:
 def _in_order(labels: list[str], declared: Sequence[str] | None) -> list[str]:
     if declared is not None:
         return sorted(labels, key={label: place for place, label in enumerate(declared)}.__getitem__)
-    return sorted(labels, key=float) if all(map(PLAIN.fullmatch, labels)) else sorted(labels)
+    marks = sorted(GAP_LABELS.intersection(labels))
+    others = [label for label in labels if label not in marks]
+    return sorted(others, key=float) + marks if all(map(PLAIN.fullmatch, others)) else sorted(labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +138,13 @@ class Terms:
     def _names_of(self, name: str) -> list[str]:
         if name in self.categories:
             return [f"{name} = {label}" for label in self.categories[name].term_labels]
-        return [f"{name} (days since {self.first_days[name]})" if name in self.first_days else name]
+        if name in self.first_days:
+            return [f"{name} (days since {self.first_days[name]})"]
+        return [f"{name} ({HOURS})" if name in self._in_hours else name]
+
+    @cached_property
+    def _in_hours(self) -> set[str]:
+        return {column.name for column in self.columns if column.is_in_hours}
 
     @cached_property
     def names(self) -> list[str]:
@@ -169,7 +177,7 @@ class Terms:
             faults |= dict.fromkeys(np.flatnonzero(gaps_in(cells)).tolist(), f"{name} is empty")
             if isinstance(cells, Text):
                 for row in np.flatnonzero(self.categories[name].levels.codes(cells) == UNSEEN).tolist():
-                    faults[row] = f"{name} = {cells.distinct[cells.codes[row]]} was not in the training rows"
+                    faults[row] = f"{name} = {cells.distinct[cells.codes[row]]} has no coefficient"
         return dict(sorted(faults.items()))
 
     def _indicators(self, name: str, cells: Text) -> tuple[Bools, Ints]:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from nearfit.auto.blend import BASELINE
-from nearfit.auto.estimate import RowLosses, row_losses
+from nearfit.auto.estimate import USUAL_LEVEL, RowLosses, interval_losses, row_losses
 from nearfit.auto.explain import cause_text, change_text
 from nearfit.auto.model import AutoModel
 from nearfit.auto.regressor import AutoRegressor
@@ -37,6 +37,11 @@ def regresses_on_a_table(model: object) -> bool:
     return isinstance(model, LinearRegression) and bool(model.columns_)
 
 
+def _gives_intervals(model: object) -> bool:
+    """A plain matrix's least squares from Python gives the command line just its predictions."""
+    return regresses_on_a_table(model) or (isinstance(model, LinearRegression) and hasattr(model, "origin_"))
+
+
 def _regression_frame(model: LinearRegression, X: UserData, n_rows: int, level: float) -> pl.DataFrame:
     bounded = np.full((n_rows, 3), np.nan)
     bounded[:, :1] = _outputs(model, X, n_rows)
@@ -50,7 +55,7 @@ def prediction_frame(model: Any, X: UserData, n_rows: int, level: float) -> pl.D
     if isinstance(model, AutoRegressor):
         bounded = model.predict_with_interval(X, level) if n_rows else np.empty((0, 3))
         return pl.DataFrame(bounded, ["prediction", "lower", "upper"], orient="row")
-    if regresses_on_a_table(model):
+    if _gives_intervals(model):
         return _regression_frame(model, X, n_rows, level)
     outputs = _outputs(model, X, n_rows)
     if hasattr(model, "classes_"):
@@ -104,14 +109,21 @@ def reason_frame(model: AutoModel, X: Table, count: int) -> pl.DataFrame:
 
 def losses_of(model: Any, X: UserData, y: Array) -> RowLosses:
     """Each row's losses under any model and under the baseline."""
-    return model.losses(X, y) if isinstance(model, AutoModel) else plain_losses(model, _outputs(model, X, len(y)), y)
+    if isinstance(model, AutoModel):
+        return model.losses(X, y)
+    losses = plain_losses(model, _outputs(model, X, len(y)), y)
+    if not _gives_intervals(model):
+        return losses
+    _, lower, upper = _regression_frame(model, X, len(y), USUAL_LEVEL).to_numpy().T
+    return losses if np.isnan(lower).any() else losses | interval_losses(lower, upper, y)
 
 
 def plain_losses(model: Any, outputs: Floats, y: Array) -> RowLosses:
-    """The same from a plain estimator's outputs. It keeps no baseline, so that is taken from these rows."""
+    """The same from a plain estimator's outputs. If it keeps no baseline, that is taken from these rows."""
     target = target_of(model)
     if target.n_classes:
         y = match_classes(y, model.classes_)
-    guesses = np.tile(target.baseline(y, None), (len(y), 1))
+    kept_mean = np.ravel(getattr(model, "target_mean_", np.nan))
+    guesses = np.tile(kept_mean if np.isfinite(kept_mean).all() else target.baseline(y, None), (len(y), 1))
     name = next((name for attribute, name in _NAMES_BY_ATTRIBUTE.items() if hasattr(model, attribute)), "knn")
     return row_losses(target, {name: outputs, BASELINE: guesses}, name, y)

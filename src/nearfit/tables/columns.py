@@ -13,6 +13,7 @@ from nearfit.tables.raw import Quantities, RawColumn
 from nearfit.tables.table import Dates
 from nearfit.tables.zones import NAT
 
+HOURS = "hours"
 _SAMPLE_SIZE = 2000
 _CELLS_THAT_SHOW_A_UNIT = 200
 # A column with at most this share of cells that do not fit is still of its kind.
@@ -46,6 +47,11 @@ class Column:
     unit: str | None = None
     zone: str | None = None
     missing_words: tuple[str, ...] = ()
+
+    @property
+    def is_in_hours(self) -> bool:
+        """Whether it held durations or times of day."""
+        return self.kind == "time" or self.unit == HOURS
 
 
 def _count(cells: Counter[str], test: Callable[[str], object]) -> int:
@@ -103,7 +109,7 @@ def learn_column(name: str, raw: RawColumn, missing: Collection[str] = ()) -> Co
     if isinstance(raw, Dates):
         return Column(name, "date", zone=raw.zone)
     if isinstance(raw, Quantities):
-        return Column(name, raw.kind)
+        return Column(name, raw.kind, unit=HOURS if raw.are_durations else None)
     if raw.is_categorical:
         return Column(name, "text")
     filled_rows = np.flatnonzero(raw.filled())
@@ -112,6 +118,8 @@ def learn_column(name: str, raw: RawColumn, missing: Collection[str] = ()) -> Co
     if kind == "date":
         has_offsets = any(read_date(cell)[2] != NAT for cell in set(raw.cells_at(filled_rows[:_SAMPLE_SIZE])))
         return Column(name, kind, zone="UTC" if has_offsets else None)
+    if kind == "number" and not math.isnan(read_duration(sample[0])):
+        return Column(name, kind, unit=HOURS)
     if kind == "text":
         unit = unit_of(raw.cells_at(filled_rows[:_CELLS_THAT_SHOW_A_UNIT]))
         if unit and _kind_of([without_unit(cell, unit) for cell in sample], missing) == "number":

@@ -22,7 +22,9 @@ def raw_polars_column(values: "pl.Series", *, as_text: bool = False) -> RawColum
         return Dates.from_polars(values)
     if dtype == pl.Duration or (dtype == pl.Time and not as_text):
         microseconds = values.cast(pl.Duration("us")).dt.total_microseconds().to_numpy()
-        return Quantities(microseconds / HOUR, "time" if dtype == pl.Time else "number")
+        return Quantities(
+            microseconds / HOUR, "time" if dtype == pl.Time else "number", are_durations=dtype == pl.Duration
+        )
     if dtype == pl.Boolean:
         return Quantities(values.cast(pl.Float64).to_numpy(), "text")
     if dtype.is_float():

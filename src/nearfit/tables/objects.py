@@ -19,7 +19,10 @@ from nearfit.tables.table import Dates, Text
 from nearfit.tables.zones import EPOCH, MICROSECOND, NAT, zone_name
 
 COMPLEX = "Complex data not supported: the column {!r} holds complex numbers."
-NESTED = "The column {!r} holds lists or other objects. Spread them over columns, or drop it."
+NESTED = (
+    "The column {!r} holds lists or other objects. Spread them over columns, or drop it. "
+    "Rows that are series or graphs need a metric, such as dtw or wl."
+)
 _QUANTITIES = ("number", "flag", "duration", "time")
 
 
@@ -179,7 +182,7 @@ def _from_objects(name: str, cells: list[UserData], *, as_text: bool) -> RawColu
     if sort == "date":
         return _from_dates(cells)
     kinds = {"number": "number", "duration": "number", "time": "time", "flag": "text"}
-    return Quantities(np.array([quantity_of(cell) for cell in cells]), kinds[sort])
+    return Quantities(np.array([quantity_of(cell) for cell in cells]), kinds[sort], are_durations=sort == "duration")
 
 
 def _from_array(name: str, values: Array, *, as_text: bool) -> RawColumn:
@@ -191,7 +194,7 @@ def _from_array(name: str, values: Array, *, as_text: bool) -> RawColumn:
     if kind == "b":
         return Quantities(values, "text")
     if kind == "m":
-        return Quantities(_hours(values))
+        return Quantities(_hours(values), are_durations=True)
     if kind == "M":
         clock = values.astype("M8[us]")
         return Dates(clock, clock, None)

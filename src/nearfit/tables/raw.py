@@ -91,6 +91,7 @@ class Quantities:
     values: Array
     kind: str = "number"
     is_shared: bool = True
+    are_durations: bool = False
 
     def __len__(self) -> int:
         return len(self.values)

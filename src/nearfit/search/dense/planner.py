@@ -35,6 +35,7 @@ _BUILDING_COSTS = Costs(per_cell=6, per_row=20)
 # For each row that a walk of the tree visits.
 _WALKING_COSTS = Costs(per_cell=0.1, per_row=0.5, per_neighbour=50)
 _NS_TO_PREPARE = 600_000
+_NS_TO_PROBE_TREE = 2 * _NS_TO_PREPARE
 _NS_PER_SCREEN_CALL = 60_000
 _NS_PER_SCREENED_QUERY = 1000
 _NS_PER_WALKED_QUERY = 300
@@ -154,7 +155,9 @@ class Planner:
         plans = [self._direct_plan, screen_plan]
         ns_without_tree = n_expected * min(self._direct_plan.ns_per_query, screen_plan.ns_per_query)
         ns_to_build_tree = 0.0 if self._rows.has_tree else self._ns_to_build_tree
-        if _TREE_PAYBACK * ns_to_build_tree < ns_without_tree and self._may_build_tree:
+        needs_probe = queries.width > _WIDEST_WITHOUT_PROBE and not self._walk_ns_by_k
+        ns_to_try_tree = ns_to_build_tree + _NS_TO_PROBE_TREE * needs_probe
+        if _TREE_PAYBACK * ns_to_try_tree < ns_without_tree and self._may_build_tree:
             plans.append(Plan("tree", self._ns_per_walked_query(queries, k), ns_to_build_tree))
         best = min(plans, key=lambda plan: plan.ns_for(n_expected))
         if not self._may_use_cells(best, n_expected):

@@ -40,7 +40,9 @@ def as_series(item: UserData, row: int) -> Floats:
     if series.ndim not in (1, 2) or not series.size:
         raise ValueError(f"Row {row} must have shape (length,) or (length, n_channels), not {series.shape}.")
     if not np.isfinite(series).all():
-        raise ValueError(f"The series in row {row} contains NaN or infinity.")
+        raise ValueError(
+            f"The series in row {row} contains NaN or infinity. Lengths may differ, so it needs no padding."
+        )
     return series.reshape(len(series), -1)
 
 
