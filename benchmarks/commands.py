@@ -47,7 +47,7 @@ def files():
         command("--help", "--help")
         for title in ("fit penguins, first run", "fit penguins, compiled"):
             command(title, *penguins, NEARFIT_CACHE=name)
-        command("fit penguins --report", *penguins, "--report", folder / "r.html", NEARFIT_CACHE=name)
+        command("fit penguins --report, first time", *penguins, "--report", folder / "r.html", NEARFIT_CACHE=name)
         if wanted("1,000,000 rows"):
             write_table(folder / "t.csv", 1_000_000)
             command("fit 1,000,000 rows × 20", "fit", folder / "t.csv", "--target", "y", "--out", folder / "m")
