@@ -28,8 +28,8 @@ def coverage(model, X, y):
     return float(np.mean((lower <= np.asarray(y)) & (np.asarray(y) <= upper)))
 
 
-def assert_honest(model, X, y, least_ratio=0.7):
-    assert least_ratio <= rmse(model, X, y) / np.sqrt(model.estimate_.mean) <= 1.35
+def assert_honest(model, X, y):
+    assert 0.7 <= rmse(model, X, y) / np.sqrt(model.estimate_.mean) <= 1.35
     assert coverage(model, X, y) >= 0.8
 
 
@@ -43,21 +43,20 @@ def plain_rows(n_rows, rng):
 
 
 @pytest.mark.parametrize(
-    ("name", "target", "options", "most_rmse", "least_ratio"),
+    ("name", "target", "options", "most_rmse"),
     [
-        ("ordered/bike.csv.gz", "cnt", {}, 75, 0.7),
-        # Each held-out period meets a new season, but the last fifth repeats one. So the estimate is pessimistic.
-        ("messy/SeoulBikeData.csv", "Rented Bike Count", {}, 300, 0.55),
-        ("messy/AirQualityUCI.csv", "C6H6(GT)", {"missing": ["-200"]}, 1, 0.7),
+        ("ordered/bike.csv.gz", "cnt", {}, 75),
+        ("messy/SeoulBikeData.csv", "Rented Bike Count", {}, 300),
+        ("messy/AirQualityUCI.csv", "C6H6(GT)", {"missing": ["-200"]}, 1),
     ],
 )
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.thorough
-def test_public_series_from_their_first_four_fifths(name, target, options, most_rmse, least_ratio):
+def test_public_series_from_their_first_four_fifths(name, target, options, most_rmse):
     table = nearfit.read_table(public_data(name), **options).drop_nulls(target)
     cut = int(0.8 * table.height)
     model = AutoRegressor().fit(table[:cut].drop(target), table[:cut][target])
-    assert_honest(model, table[cut:], table[cut:][target], least_ratio)
+    assert_honest(model, table[cut:], table[cut:][target])
     assert rmse(model, table[cut:], table[cut:][target]) <= most_rmse
 
 

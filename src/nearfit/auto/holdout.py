@@ -12,8 +12,7 @@ from nearfit.runtime.arrays import Array, Ints, UserData
 from nearfit.selection.folds import Fold, folds_among, make_folds
 
 _USUAL_FOLDS = 5
-# Forwards in time, the rows make this many more periods than folds, so that even the first fold has some history.
-_FORWARD_FOLDS = 4
+# Forwards in time, settings are chosen on this many periods, which follow this many that are only learned from.
 _FORWARD_FOLDS_FOR_CHOOSING = 3
 _PERIODS_OF_HISTORY = 2
 # Folds are scored until they have held out this many rows, groups, and rows outside the commonest class.
@@ -123,8 +122,9 @@ class Holdout:
         if self.given:
             return list(self.given)
         if self.moments is not None:
-            n_folds = self.n_folds or _FORWARD_FOLDS
-            return self.forwards(n_folds, n_folds + _PERIODS_OF_HISTORY)
+            n_folds = self.n_folds or _USUAL_FOLDS
+            # Only the later half is scored: a model with less history than that says little of the final one.
+            return self.forwards(n_folds, 2 * n_folds)
         n_groups = self._n_groups
         by_size = min(self.n_rows // _FOLD_ROWS, round(1 / _SMALLEST_SHARE))
         by_size = min(max(by_size, self.n_rows // _MOST_FOLD_ROWS), n_groups // _ENOUGH_GROUPS)
