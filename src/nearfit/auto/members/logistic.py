@@ -18,8 +18,8 @@ from nearfit.runtime.threads import stop_if_cancelled
 from nearfit.selection.folds import sample_rows
 from nearfit.selection.softmax import softmax
 
-# The blend chooses between a strong and a weak one.
-_PENALTIES = (60.0, 4.0)
+# The blend chooses among them. The strongest suits a rare class that the columns say little about.
+_PENALTIES = (400.0, 40.0, 4.0)
 _MOST_STEPS = 40
 # Of rows × features × classes, beyond which the rows are sampled.
 _MOST_PRODUCTS = 1 << 25

@@ -35,6 +35,8 @@ _ROWS_FOR_MEANS = 20_000
 _RELATIVE_ALPHAS = np.geomspace(1e3, 3e-5, 24)
 # A held-out error below this share of the variance is that of an exact law, so the penalty can all but go.
 _EXACT = 1e-7
+# Bends must lower the held-out error by this share, since a smaller gain is as likely to be chance.
+_LEAST_GAIN_FROM_BENDS = 0.005
 
 
 def _alphas(X: Matrix) -> Floats:
@@ -118,7 +120,7 @@ class Linear(Member):
         ):
             return [straight]
         curved = cls._tune_in_style(task, CURVED)
-        if curved.selection.mean.min() < straight.selection.mean.min():
+        if curved.selection.mean.min() < (1 - _LEAST_GAIN_FROM_BENDS) * straight.selection.mean.min():
             return [replace(curved, slopes=straight.slopes)]
         return [straight]
 
