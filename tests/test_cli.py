@@ -436,3 +436,16 @@ def test_termination_while_writing_leaves_nothing(folder):
     (folder / "old").write_text("precious")
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGTERM
     assert {path.name: path.read_text("utf-8") for path in folder.iterdir()} == {"old": "precious"}
+
+
+def test_a_command_leaves_pandas_unimported_but_importable():
+    program = """
+        import sys
+        from nearfit.cli.app import _importing
+        with _importing():
+            import nearfit.cli.fit
+        print("pandas" in sys.modules)
+        import pandas
+        print(nearfit.Ridge().fit(pandas.DataFrame({"x": [0, 1]}), [0, 1]).feature_names_in_)
+    """
+    assert python(program) == "False\n['x']\n"

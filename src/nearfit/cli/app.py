@@ -1,6 +1,8 @@
 """The commands and their options. Nothing heavy is imported until one runs."""
 
 import gc
+import importlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -96,11 +98,23 @@ def _folds(text: Text) -> int | str | None:
     raise ValueError(f"--cv must be 'loo' or a number of folds from 2 up, not {text!r}.")
 
 
+def _import_sklearn_alone() -> None:
+    """scikit-learn imports pandas if it can, which takes a third of a second. Neither it nor a command needs that."""
+    if "pandas" in sys.modules:
+        return
+    sys.modules["pandas"] = None  # type: ignore[assignment]
+    try:
+        importlib.import_module("sklearn")
+    finally:
+        del sys.modules["pandas"]
+
+
 @contextmanager
 def _importing() -> Iterator[None]:
     """Importing makes many objects and no garbage, so the collector need never look at them."""
     gc.disable()
     try:
+        _import_sklearn_alone()
         yield
     finally:
         gc.freeze()
