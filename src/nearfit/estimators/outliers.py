@@ -1,6 +1,7 @@
 """The local outlier factor of Breunig et al. (2000)."""
 
 import warnings
+from collections.abc import Callable
 from numbers import Real
 from typing import Annotated, Any, ClassVar, Self
 
@@ -11,12 +12,15 @@ from sklearn.utils.metaestimators import available_if
 
 from nearfit.estimators.base import fitting
 from nearfit.estimators.search_base import SEARCH_CONSTRAINTS, SearchEstimator
-from nearfit.runtime.arrays import Floats, Ints, UserData
+from nearfit.runtime.arrays import Floats, Ints, UserData, spans
 from nearfit.runtime.stored import Finite, Shape, require
+from nearfit.runtime.threads import thread_map
 from nearfit.search.neighbors import Neighbors
 
 # The factor above which a row is an outlier, unless a share of outliers is given.
 _USUAL_LIMIT = 1.5
+# A block of this many neighbours stays in the cache.
+_ENTRIES_PER_BLOCK = 1 << 16
 
 
 def _reaches(found: Neighbors) -> Floats:
@@ -35,6 +39,13 @@ def _reaches(found: Neighbors) -> Floats:
         typical = 1.0 if is_crowded.all() else np.median(reaches[~is_crowded])
         reaches[is_crowded] = np.where(of_group < np.inf, of_group, typical)
     return reaches
+
+
+def _means_by_block(values_of: Callable[[slice], Floats], shape: tuple[int, ...]) -> Floats:
+    """Each row's mean of some (n_rows, k) values, which are made for a block of rows at a time."""
+    n_rows, k = shape
+    blocks = spans(n_rows, _ENTRIES_PER_BLOCK // k + 1)
+    return np.concatenate(thread_map(lambda block: np.einsum("ij->i", values_of(block)) / k, blocks))
 
 
 def _for_new_rows(model: "LocalOutlierFactor") -> bool:
@@ -202,12 +213,16 @@ class LocalOutlierFactor(OutlierMixin, SearchEstimator):
         return found
 
     def _spacings_of(self, found: Neighbors) -> Floats:
-        spacings: Floats = np.maximum(found.distances, self._reaches[found.rows]).mean(axis=1)
-        return spacings
+        def spacings(block: slice) -> Floats:
+            return np.maximum(found.distances[block], self._reaches.take(found.rows[block]))
+
+        return _means_by_block(spacings, found.rows.shape)
 
     def _negative_factors(self, spacings: Floats, neighbours: Ints) -> Floats:
-        factors: Floats = (spacings[:, None] / self._spacings[neighbours]).mean(axis=1)
-        return -factors
+        def ratios(block: slice) -> Floats:
+            return spacings[block, None] / self._spacings.take(neighbours[block])
+
+        return -_means_by_block(ratios, neighbours.shape)
 
     def _check_state(self) -> None:
         super()._check_state()
