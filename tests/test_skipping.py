@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -18,6 +19,7 @@ from nearfit.search.dense.screen import Costs
 from nearfit.search.dense.skipping import probe
 from nearfit.search.dense.skipping.cells import Census, Centres, Walls
 from nearfit.search.dense.skipping.prefix import Prefix, ShortRows
+from nearfit.search.dense.skipping.whole_codes import dot_product
 
 from hard_inputs import HARD, hard_rows
 
@@ -140,3 +142,12 @@ def test_cells_take_under_half_the_size_of_the_rows():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+@pytest.mark.parametrize("on_avx2", sorted({False, "avx2" in available_screens()}))
+def test_the_dot_product_of_whole_codes_is_exact(on_avx2):
+    dot = dot_product(on_avx2=on_avx2)
+    multiply = numba.njit(lambda left, right: dot(np.int64(left.ctypes.data), np.int64(right.ctypes.data), len(left)))
+    rng = np.random.default_rng(0)
+    codes = np.array([np.full(320, 127), np.full(320, -127), np.zeros(320), *rng.integers(-127, 128, (3, 320))], "i1")
+    assert_array_equal([[multiply(left, right) for right in codes] for left in codes], codes.astype(int) @ codes.T)

@@ -10,7 +10,7 @@ import numpy as np
 
 from nearfit.runtime.arrays import Array, Floats, Ints, round_up, unshared
 from nearfit.runtime.jit import inlined, kernel, subroutine
-from nearfit.runtime.lanes import LANES, bit_count, branchless, load
+from nearfit.runtime.lanes import LANES, branchless, filled, load, store, where
 from nearfit.search.neighbors import Neighbors
 
 # A row that lies within a query's radius.
@@ -39,6 +39,8 @@ class Best(NamedTuple):
     rows: Ints  # (n_slots + 1, capacity)
     counts: Ints  # (n_slots,) entries in use
     worst: Floats  # (n_slots,) the k-th distance at the last `trim`, or infinity; or else the cutoff
+    n_nearer: Ints  # (_SHORT_RUN,) the sort's scratch, by entry
+    n_tied: Ints  # (_SHORT_RUN,) and by rank
     pairs: Array  # as in `Request`
     n_pairs: Ints
 
@@ -64,7 +66,9 @@ def new_best(asked: Ints, request: Request) -> Best:
     worst = unshared(n_slots, np.inf, np.float64)
     if len(request.cutoffs):
         worst[:] = request.cutoffs[asked]
-    return Best(k, asked, distances, rows, unshared(n_slots, 0, np.int64), worst, request.pairs, request.n_pairs)
+    counts = unshared(n_slots, 0, np.int64)
+    n_nearer, n_tied = unshared(2 * _SHORT_RUN, 0, np.int64).reshape(2, _SHORT_RUN)
+    return Best(k, asked, distances, rows, counts, worst, n_nearer, n_tied, request.pairs, request.n_pairs)
 
 
 def scratch_best(k: int) -> Best:
@@ -73,23 +77,36 @@ def scratch_best(k: int) -> Best:
 
 
 @inlined
-def _sort_short_runs(distances: Floats, rows: Ints, source: int, target: int, count: int) -> None:
+def _count_nearer(distances: Floats, source: int, start: int, stop: int, n_nearer: Ints) -> None:
+    """For each entry of a short run of one line, how many of the others are strictly nearer."""
+    for first in range(start, stop, LANES):
+        own = load(distances, source * distances.shape[1] + first)
+        counts = filled(0)
+        for other in range(start, stop):
+            counts = where(own > distances[source, other], counts + 1, counts)
+        store(n_nearer, first - start, counts)
+
+
+@inlined
+def _sort_short_runs(best: Best, source: int, target: int, count: int) -> None:
     """Sort each short run of one line into another, by counting the entries that precede each entry."""
-    for padding in range(count, (count + LANES - 1) // LANES * LANES):
-        distances[source, padding] = np.inf
-        rows[source, padding] = _LARGEST_INT32
-    line_start = source * distances.shape[1]
+    distances = best.distances
+    rows = best.rows
     for start in range(0, count, _SHORT_RUN):
         stop = min(start + _SHORT_RUN, count)
+        _count_nearer(distances, source, start, stop, best.n_nearer)
+        for at in range(0, _SHORT_RUN, LANES):
+            store(best.n_tied, at, filled(0))
         for entry in range(start, stop):
-            distance = distances[source, entry]
+            rank = best.n_nearer[entry - start]
             row = rows[source, entry]
-            place = start
-            for at in range(line_start + start, line_start + stop, LANES):
-                others = load(distances, at)
-                tied_but_earlier = (others == distance) & (load(rows, at) < row)
-                place += bit_count((others < distance) | tied_but_earlier)
-            distances[target, place] = distance
+            # Tied entries have one rank. They fill the places from there on, in the order of their rows.
+            place = start + rank + best.n_tied[rank]
+            best.n_tied[rank] += 1
+            distances[target, place] = distances[source, entry]
+            while place > start + rank and rows[target, place - 1] > row:
+                rows[target, place] = rows[target, place - 1]
+                place -= 1
             rows[target, place] = row
 
 
@@ -140,7 +157,7 @@ def trim(best: Best, slot: int) -> None:
     rows = best.rows
     count = best.counts[slot]
     spare = len(distances) - 1
-    _sort_short_runs(distances, rows, slot, spare, count)
+    _sort_short_runs(best, slot, spare, count)
     source, target = spare, slot
     run = _SHORT_RUN
     while run < count:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.runtime.arrays import Floats, Ints, aligned_zeros, round_up, spans
+from nearfit.runtime.arrays import Array, Floats, Ints, aligned_zeros, round_up, spans
 from nearfit.runtime.jit import inlined, kernel
 from nearfit.runtime.lanes import (
     ALL_LANES,
@@ -41,7 +41,7 @@ class Tree(NamedTuple):
     n_leaves: int
     cells: Floats  # flat (n_leaves, width + 1, leaf_rows)
     boxes: Floats  # flat (n_nodes, 2, width): each node's lowest and highest coordinates
-    split_columns: Ints  # (n_nodes,)
+    split_columns: Array  # (n_nodes,) unsigned
     split_values: Floats  # (n_nodes,)
 
     def rows_in_order(self) -> Ints:
@@ -190,7 +190,7 @@ def _children(parent: _Subtree) -> tuple[_Subtree, _Subtree]:
 
 def _leaf_rows(width: int) -> int:
     """A tree prunes less on wider rows, which therefore have larger leaves."""
-    if width <= 4:
+    if width <= 3:
         return 2 * LANES
     if width <= 8:
         return 4 * LANES
@@ -210,7 +210,7 @@ def build_tree(space: Space, points: Points, rows: Ints) -> Tree:
         n_leaves,
         cells=aligned_zeros(((width + 1) * n_padded,), np.float32),
         boxes=np.zeros(2 * n_nodes * width + LANES, np.float32),
-        split_columns=np.zeros(n_nodes, np.int32),
+        split_columns=np.zeros(n_nodes, np.uint32),
         split_values=np.zeros(n_nodes, np.float32),
     )
     matrix = tree.cells.reshape(width + 1, n_padded)

@@ -48,6 +48,15 @@ _SLOT = 0
 _FEWEST_FOR_OWN_KERNEL = 50_000
 
 
+@inlined
+def _gap_from_split(tree: Tree, node: int, placed: Floats) -> float:
+    """How far a placed query lies to the right of a node's split."""
+    # Each step of a descent waits for this, and numba tests every signed index for being negative.
+    unsigned_node = np.uint64(node)
+    gap: float = placed[tree.split_columns[unsigned_node]] - tree.split_values[unsigned_node]
+    return gap
+
+
 @kernel
 def _find_nodes(tree: Tree, space: Space, queries: Points, start: int, stop: int, depth: int, nodes: Ints) -> None:
     placed = np.empty((LANES, len(space.centre)), np.float32)
@@ -60,7 +69,7 @@ def _find_nodes(tree: Tree, space: Space, queries: Points, start: int, stop: int
         for _ in range(depth):
             for query in group:
                 node = nodes[query]
-                goes_right = placed[query - first, tree.split_columns[node]] > tree.split_values[node]
+                goes_right = _gap_from_split(tree, node, placed[query - first]) > 0
                 nodes[query] = 2 * node + goes_right
 
 
@@ -180,7 +189,7 @@ def _walk_kernel(kind: int, nearest_only: bool) -> Callable[[Tree, Search, Ints,
 
                 # Descend to the nearest leaf, and set aside the far child of each node on the way.
                 while end_leaf - first_leaf > 1:
-                    gap = placed[tree.split_columns[node]] - tree.split_values[node]
+                    gap = _gap_from_split(tree, node, placed)
                     goes_right = gap > 0
                     middle_leaf = (first_leaf + end_leaf) // 2
                     stack[height, 0] = 2 * node + 1 - goes_right

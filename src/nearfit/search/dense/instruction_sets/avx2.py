@@ -35,6 +35,11 @@ _WIDE_SUMS = Vector(I32, _REGISTER_ROWS)
 _STEPS_PER_SEGMENT = SEGMENT // WORD_BYTES
 
 
+def _widened(builder: Builder, short_sums: Value) -> Value:
+    """Each pair of 16-bit sums, added in 32 bits."""
+    return call(builder, "llvm.x86.avx2.pmadd.wd", _WIDE_SUMS, short_sums, _SHORT_SUMS([1] * _SHORT_SUMS.count))
+
+
 def _some_products(builder: Builder, strip: Strip, queries: range, half: int) -> Products:
     """Four queries by one half of the tile, which fills the registers."""
     segment_bytes = SEGMENT + WORD_BYTES  # with its correction
@@ -61,9 +66,8 @@ def _some_products(builder: Builder, strip: Strip, queries: range, half: int) ->
         for (_, side), cell in short_sums.items():
             builder.store(load_rows(builder.add(n_steps, number), side, _SHORT_SUMS), cell)
         yield builder.mul(number, I64(_STEPS_PER_SEGMENT))
-        ones = _SHORT_SUMS([1] * _SHORT_SUMS.count)
         for place, cell in wide_sums.items():
-            widened = call(builder, "llvm.x86.avx2.pmadd.wd", _WIDE_SUMS, builder.load(short_sums[place]), ones)
+            widened = _widened(builder, builder.load(short_sums[place]))
             builder.store(builder.add(builder.load(cell), widened), cell)
 
     n_whole_segments = builder.udiv(n_steps, I64(_STEPS_PER_SEGMENT))
@@ -83,6 +87,13 @@ def _some_products(builder: Builder, strip: Strip, queries: range, half: int) ->
         front, back = (builder.load(wide_sums[query, side]) for side in range(2))
         products[query, half] = builder.sitofp(llvm.shuffle(builder, front, back, range(LANES)), FLOATS)
     return products
+
+
+def signed_products(builder: Builder, left: Value, right: Value) -> Value:
+    """The products of two segments of codes from -127 to 127, summed in fours. One's signs move to the other."""
+    sizes = call(builder, "llvm.abs.v32i8", left.type, left, llvm.I1(0))
+    signed = call(builder, "llvm.x86.avx2.psign.b", right.type, right, left)
+    return _widened(builder, call(builder, "llvm.x86.avx2.pmadd.ub.sw", _SHORT_SUMS, sizes, signed))
 
 
 AVX2 = InstructionSet(

@@ -10,9 +10,10 @@ from nearfit.runtime import llvm
 from nearfit.runtime.arrays import Array, Floats, Ints, aligned_zeros, round_up, spans
 from nearfit.runtime.jit import inlined
 from nearfit.runtime.lanes import LANES, Lanes, load, lowest_bit
-from nearfit.runtime.llvm import I8, I32, I64, Builder, Context, NumbaType, Signature, Typed, Value, Values, Vector
+from nearfit.runtime.llvm import I8, I32, I64, Builder, Context, Intrinsic, Signature, Value, Values, Vector
 from nearfit.runtime.threads import thread_map
 from nearfit.search.dense.codes import encode_into, encode_queries
+from nearfit.search.dense.instruction_sets.avx2 import AVX2, signed_products
 from nearfit.search.dense.points import Points
 from nearfit.search.dense.shortlist import Search
 from nearfit.search.dense.sifting import SLACK, bounds_of
@@ -69,22 +70,32 @@ def encode_whole_queries(whole: WholeCodes, search: Search) -> WholeQueries:
     return WholeQueries(codes, terms, np.zeros(LANES, np.float32))
 
 
-@llvm.intrinsic
-def _dot(_: Context, left: NumbaType, right: NumbaType, n_bytes: NumbaType) -> Typed:
-    """The dot product of the signed bytes at two addresses. LLVM knows this pattern for every processor."""
+def _portable_products(builder: Builder, left: Value, right: Value) -> Value:
+    """The products of two segments of codes, summed in pairs. LLVM knows this pattern for every processor."""
+    products = builder.mul(*(builder.sext(codes, Vector(I32, SEGMENT)) for codes in (left, right)))
+    evens, odds = (llvm.shuffle(builder, products, products, range(first, SEGMENT, 2)) for first in range(2))
+    return builder.add(evens, odds)
+
+
+def dot_product(*, on_avx2: bool) -> Intrinsic:
+    """An intrinsic for the dot product of so many signed bytes at two addresses."""
+    multiply = signed_products if on_avx2 else _portable_products
+    n_sums = SEGMENT // 4 if on_avx2 else SEGMENT // 2
 
     def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         *addresses, size = arguments
-        sums = alloca_once_value(builder, Vector(I32, LANES)(None))
+        sums = alloca_once_value(builder, Vector(I32, n_sums)(None))
         with for_range(builder, builder.udiv(size, I64(SEGMENT))) as segment:
             offset = builder.mul(segment.index, I64(SEGMENT))
             factors = [llvm.fetch(builder, address, offset, Vector(I8, SEGMENT)) for address in addresses]
-            products = builder.mul(*(builder.sext(codes, Vector(I32, SEGMENT)) for codes in factors))
-            evens, odds = (llvm.shuffle(builder, products, products, range(first, SEGMENT, 2)) for first in range(2))
-            builder.store(builder.add(builder.load(sums), builder.add(evens, odds)), sums)
-        return llvm.call(builder, f"llvm.vector.reduce.add.v{LANES}i32", I32, builder.load(sums))
+            builder.store(builder.add(builder.load(sums), multiply(builder, *factors)), sums)
+        return llvm.call(builder, f"llvm.vector.reduce.add.v{n_sums}i32", I32, builder.load(sums))
 
-    return types.int32(types.int64, types.int64, types.int64), lower
+    signature = types.int32(types.int64, types.int64, types.int64)
+    return llvm.intrinsic(lambda _, left, right, n_bytes: (signature, lower))
+
+
+_dot = dot_product(on_avx2=AVX2.is_available())
 
 
 @inlined
