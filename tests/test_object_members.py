@@ -138,6 +138,15 @@ def test_series_on_their_standard_splits(name, most):
     assert list(plain.blend_) == ["kNN"]
 
 
+@pytest.mark.parametrize(
+    ("options", "distance"),
+    [({}, "dtw, window 0.1"), ({"metric_params": {"window": 1}}, "dtw, window 1"), ({"model": "knn"}, "dtw")],
+)
+def test_only_the_blend_narrows_the_window(options, distance):
+    series = list(np.random.default_rng(0).normal(size=(20, 12)))
+    assert AutoClassifier(metric="dtw", **options).fit(series, [0, 1] * 10).choices_["distance"] == distance
+
+
 def test_letters_at_positions_and_runs_anywhere():
     rng = np.random.default_rng(0)
     strings = ["".join(row) for row in rng.choice(list("ACGT"), (500, 30))]

@@ -72,6 +72,7 @@ class AutoClassifier(Classifier, AutoModel):
         "wl". The rows are then used as they are.
     metric_params : dict, default=None
         The metric's parameters, such as ``{"window": [0, 0.1]}`` to choose among windows for "dtw".
+        Its window is otherwise 0.1 in the blend, and unlimited for the vote alone.
     n_neighbors : int or list of int, default=None
         Candidates for k, in place of twelve from 1 to 100.
     weights : str or list of str, default=None

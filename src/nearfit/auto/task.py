@@ -16,12 +16,15 @@ from nearfit.encoding.columns import TableColumns
 from nearfit.encoding.numbers import NumberColumn
 from nearfit.encoding.roles import Role
 from nearfit.runtime.arrays import Array, Floats, Ints, UserData
+from nearfit.search.metrics import RowKind
 from nearfit.selection.folds import Fold, sample_rows
 
 Result = TypeVar("Result")
 
 # A few settings are chosen well enough on this many held-out rows.
 MOST_SCORED = 5000
+# Each series that is scored must be warped against the others, for a vote that seldom leads the blend.
+_MOST_SCORED_SERIES = 150
 # Keeps the sample of scored rows apart from the other samples that the seed draws.
 _SCORING_STREAM = 1000
 
@@ -141,19 +144,28 @@ class Task:
         """The folds on which settings are chosen, or None for leave-one-out."""
         return self.holdout.choosing_folds()
 
+    @property
+    def blends_series(self) -> bool:
+        """Whether the rows are series, and the vote is one member among others."""
+        return self.intake.row_kind is RowKind.SERIES and len(self.settings.members) > 1
+
+    @property
+    def _most_scored(self) -> int:
+        return _MOST_SCORED_SERIES if self.blends_series else MOST_SCORED
+
     @cached_property
     def scored_folds(self) -> list[Fold] | None:
         """The folds, with their held-out rows cut down to a sample."""
         if self.folds is None:
             return None
-        most = max(1, MOST_SCORED // len(self.folds))
+        most = max(1, self._most_scored // len(self.folds))
         return [(train, test[sample_rows(len(test), most, self.settings.seed)]) for train, test in self.folds]
 
     @cached_property
     def scored(self) -> Ints:
         """The rows, in order, on which settings are chosen."""
         if self.scored_folds is None:
-            return sample_rows(self.n_rows, MOST_SCORED, self.settings.seed + _SCORING_STREAM)
+            return sample_rows(self.n_rows, self._most_scored, self.settings.seed + _SCORING_STREAM)
         return np.unique(np.concatenate([test for _, test in self.scored_folds]))
 
     def once(self, work: Callable[["Task"], Result]) -> Result:

@@ -36,6 +36,8 @@ _KERNELS = ("distance", "tricube")
 # Column weights are scaled so that exp(-distance) is a good kernel.
 _UNDER_LEARNED_WEIGHTS = Weighting("exponential", bandwidth=1.0)
 _UNDER_COSINE = Weighting("exponential", bandwidth=0.05)
+# Convolutions find the patterns that move far, so DTW may keep to a band, which takes a fraction of the time.
+_WINDOW_IN_A_BLEND = 0.1
 _SURROUNDING_ROWS = 12
 _ROWS_FOR_USUAL_DISTANCE = 200
 _FEWEST_SHOWN = 5
@@ -55,7 +57,10 @@ def _metrics(task: Task, view: View) -> list[Metric]:
         return [Metric.parse(settings.metric, params={"categorical": list(view.categories)})]
     if isinstance(view, TableView):
         return [Metric.parse("euclidean" if settings.plain else "manhattan")]
-    metrics = candidate_metrics(task.intake.block_metric or "cosine", 2, settings.metric_params, None)
+    params = settings.metric_params or {}
+    if task.blends_series:
+        params = {"window": _WINDOW_IN_A_BLEND} | params
+    metrics = candidate_metrics(task.intake.block_metric or "cosine", 2, params, None)
     are_dense_vectors = view.name == WHOLE and not sparse.issparse(view.matrix(task.rows))
     if are_dense_vectors and not settings.metric:
         metrics.append(Metric.parse("euclidean"))
