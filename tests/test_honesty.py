@@ -304,3 +304,101 @@ def test_a_date_far_beyond_the_training_rows_is_remarked_on():
     assert model.unfamiliar(X.assign(day=X["day"] + 100 * DAY)).notes() == []
     assert "far outside 2020-01-01 to 2020-05-29" in model.unfamiliar(X.assign(day=START + 900 * DAY)).notes()[0]
     assert "clearly too few" in str(model.evaluate(X, y + 50))
+
+
+def timed_as(spelling, dates):
+    weeks = dates.isocalendar()
+    return {
+        "compact": {"Order Date": dates.strftime("%Y%m%d").astype(int)},
+        "seconds": {"timestamp": (dates - pd.Timestamp(0)).total_seconds()},
+        "parts": {"day": dates.day, "month": dates.month, "Year": dates.year},
+        "weeks": {"week": [f"{year}-W{week:02}" for year, week in zip(weeks["year"], weeks["week"], strict=True)]},
+    }[spelling]
+
+
+@pytest.mark.parametrize("by_store", [False, True])
+@pytest.mark.parametrize("spelling", ["compact", "seconds", "parts", "weeks"])
+def test_time_in_other_spellings_holds_out_the_rows_that_dates_do(spelling, by_store):
+    X, y = drifting(100, 3)
+    X["day"] = START + (X["day"] - START) * 7
+    rows = X.sort_values("store", kind="stable").index if by_store else X.index
+    X, y = X.loc[rows].reset_index(drop=True), y[rows]
+    respelt = X.drop(columns="day").assign(**timed_as(spelling, pd.DatetimeIndex(X["day"])))
+    expected, found = (AutoRegressor(model="linear").fit(table, y) for table in (X, respelt))
+    assert "later periods" in found.estimate_.method
+    assert np.array_equal(found.held_out_.rows, expected.held_out_.rows)
+    assert "<html" in nearfit.Report(found).html
+
+
+def test_compact_dates_are_dates_only_by_their_name_and_if_all_are_real(folder):
+    (folder / "t.csv").write_text("date,code,due day\n20200131,20200131,20200131\n20200229,20200229,20200230\n")
+    table = nearfit.read_table(folder / "t.csv")
+    assert table.row(1) == (pd.Timestamp("2020-02-29"), 20200229, 20200230)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"month": np.arange(240) // 4 % 12},
+        {"years_at_work": np.arange(240) // 6},
+        {"reaction time": np.linspace(1, 2, 240)},
+        {"day": np.arange(240) % 10, "plot": np.arange(240) // 10},
+        {"year": 2000 + np.random.default_rng(0).integers(20, size=240)},
+    ],
+)
+def test_numbers_that_only_sound_like_time_are_no_order(columns):
+    X, y = plain_rows(240, np.random.default_rng(0))
+    assert AutoRegressor(model="linear").fit(X.assign(**columns), y).time_ is None
+
+
+def test_the_month_of_under_a_year_s_rows_is_no_feature():
+    def treatment(n_days):
+        return AutoRegressor(model="linear").fit(*drifting(n_days, 1)).treatments_["day"]
+
+    assert "month" not in treatment(300)
+    assert "month" in treatment(600)
+
+
+@pytest.mark.parametrize(("name", "is_an_entity"), [("store_id", False), ("patient_nbr", True), ("USUBJID", True)])
+def test_a_fixed_set_of_stores_is_a_category_but_people_are_not(name, is_an_entity):
+    X, y = drifting(30, 12)
+    y = y + 5 * np.random.default_rng(0).normal(size=12)[np.arange(len(y)) % 12]
+    model = AutoRegressor(model="linear").fit(X.rename(columns={"store": name}), y)
+    assert model.roles_[name] == ("entity" if is_an_entity else "category")
+
+
+def altered(how, X, rng):
+    return {
+        "source": lambda: pd.concat([X.assign(source="shop"), X.assign(source="web")]),
+        "stamp": lambda: pd.concat([X, X]).assign(stamp=rng.random(2 * len(X))),
+        "gap": lambda: pd.concat([X, X.mask(np.eye(5, dtype=bool)[rng.integers(5, size=len(X))])]),
+        "noise": lambda: pd.concat([X, X + rng.normal(0, 0.1, X.shape)]),
+    }[how]().reset_index(drop=True)
+
+
+@pytest.mark.parametrize("how", ["source", "stamp", "gap", "noise"])
+def test_altered_copies_are_held_out_together(how):
+    rng = np.random.default_rng(0)
+    (X, y), (new, new_y) = plain_rows(300, rng), plain_rows(500, rng)
+    model = AutoRegressor(members=["knn", "linear"]).fit(altered(how, X, rng), np.tile(y, 2))
+    assert noticed(model, "are near-copies")
+    assert_honest(model, altered(how, new, rng)[:500], new_y)
+
+
+def test_a_copy_from_another_source_is_served_by_its_original():
+    rng = np.random.default_rng(0)
+    X, _ = plain_rows(200, rng)
+    labels = rng.integers(2, size=200)
+    model = AutoClassifier(members=["knn", "linear"]).fit(altered("stamp", X, rng), np.tile(labels, 2))
+    assert model.estimate_.mean > 0.35
+    assert np.array_equal(model.predict(X.assign(stamp=0.5)), labels)
+
+
+def test_rounded_targets_and_repeated_trials_are_not_copies():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, 300)
+    assert not noticed(AutoRegressor(model="linear").fit({"x": x}, x.round()), "copies")
+    X, y = plain_rows(150, rng)
+    doses = np.repeat([0, 1], 150)
+    trials = pd.concat([X, X], ignore_index=True).assign(dose=doses)
+    assert not noticed(AutoRegressor(model="linear").fit(trials, np.tile(y, 2) + 3 * doses), "copies")

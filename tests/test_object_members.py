@@ -202,3 +202,9 @@ def test_like_rows_are_found_by_the_text_if_that_is_the_reason():
     told = AutoRegressor().fit(table, y).explain(table, row=int(np.abs(amounts - 0.5).argmin()))
     assert next(iter(told.contributions)) == "note"
     assert len(set(topics[told.neighbors["row"].to_numpy()])) == 1
+
+
+def test_graphs_need_a_metric():
+    networkx = pytest.importorskip("networkx")
+    with pytest.raises(ValueError, match="need a metric"):
+        AutoClassifier().fit([networkx.cycle_graph(size) for size in range(3, 23)], [0, 1] * 10)

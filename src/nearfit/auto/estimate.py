@@ -76,7 +76,7 @@ def joined(parts: list[RowLosses]) -> RowLosses:
 
 
 class Alternative(NamedTuple):
-    """The headline loss for another kind of row."""
+    """The headline loss, which is the error rate or the mean squared error, for another kind of row."""
 
     applies_to: str
     mean: float
@@ -100,7 +100,7 @@ class Estimate:
     applies_to : str
         The kind of row that the losses are for, or "" if there is only one.
     alternatives : tuple of (applies_to, mean, se)
-        The headline loss for other kinds of row, such as those of a known patient.
+        The error rate or mean squared error for other kinds of row, such as those of a known patient.
     coverage, width : (mean, se) or None
         From a regressor's `evaluate`: the share of rows that their 90% intervals held, and the mean width.
     quality : Quality or None

@@ -1,16 +1,21 @@
 """Rows that have a copy in training. The blend is tuned for new rows, so these take their copies' targets too."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Annotated, Self
 
 import numpy as np
 from scipy import sparse
 
 from nearfit.auto.intake import Inputs
+from nearfit.auto.survey.altered import find_altered_copies
 from nearfit.auto.survey.copies import Copies, exact_copies, find_copies
 from nearfit.auto.target import Target
-from nearfit.encoding.columns import Encoding, TableColumns
+from nearfit.encoding.categories import CategoryColumn
+from nearfit.encoding.columns import Encoding, Feature, TableColumns
+from nearfit.encoding.numbers import NumberColumn
 from nearfit.encoding.roles import Role
 from nearfit.encoding.styles import IDENTITY
 from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, Sparse
@@ -20,6 +25,11 @@ from nearfit.search.metrics import Metric
 
 _TRUSTS = np.append(np.linspace(0, 0.9, 10), [0.95, 0.98, 0.99, 0.999, 1])
 _ROWS_FOR_SPREAD = 1000
+
+
+def _is_the_cell(feature: Feature, column: NumberColumn | CategoryColumn) -> bool:
+    """Whether a feature is its column's own value, and not a flag for gaps or a part of a date."""
+    return isinstance(column, CategoryColumn) or (feature.kind == "value" and column.part in (None, "days"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +56,28 @@ class CopySpace:
             return None
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
-    def find_copies(self, inputs: Inputs, y: Array, target: Target) -> Copies | None:
-        """The copies among training rows, if there are more than chance gives."""
+    def _with_only(self, is_kept: Iterable[bool]) -> Self:
+        return type(self)(replace(self.encoding, features=list(compress(self.encoding.features, is_kept))))
+
+    def find_copies(self, inputs: Inputs, y: Array, target: Target) -> tuple[Self, Copies] | None:
+        """The space in which to look copies up, and those among the training rows, if chance cannot explain them."""
+        copies = self._unaltered_copies(inputs, y, target)
+        are_near = copies is not None and not copies.are_exact
+        altered = None if are_near or inputs.blocks else self._altered_copies(inputs, y, target)
+        return altered or (None if copies is None else (self, copies))
+
+    def _altered_copies(self, inputs: Inputs, y: Array, target: Target) -> tuple[Self, Copies] | None:
+        """A later row is taken for one of these only if it is equal in all but the columns that most alter."""
+        pairs = zip(self.encoding.features, self.encoding.sources, strict=True)
+        by_cell = self._with_only(_is_the_cell(feature, column) for feature, column in pairs)
+        cells = by_cell.points(inputs)
+        found = None if cells is None else find_altered_copies(cells, y, target)
+        if found is None:
+            return None
+        altered = {column.name for column in compress(by_cell.encoding.sources, found.is_altered)}
+        return self._with_only(column.name not in altered for column in self.encoding.sources), Copies(found.sets, 0.0)
+
+    def _unaltered_copies(self, inputs: Inputs, y: Array, target: Target) -> Copies | None:
         points = self.points(inputs)
         if points is None:
             return exact_copies(self._parts(inputs), y, target)

@@ -10,6 +10,7 @@ from nearfit.auto.fitting import Fit, fit_and_estimate
 from nearfit.auto.importance import importances
 from nearfit.auto.lookup import CopyLookup
 from nearfit.auto.predictor import KnownEntities, Predictor, Router
+from nearfit.auto.score import Score
 from nearfit.auto.survey.plan import Plan
 from nearfit.auto.task import Task
 from nearfit.auto.trials import kinds_of, score_folds
@@ -32,10 +33,13 @@ class Outcome(NamedTuple):
     importances: dict[str, float]
 
 
-def _clearly_worse(task: Task, estimate: Estimate, other: Estimate) -> bool:
-    higher, lower = (own.scores[own.model][task.target.choosing_loss] for own in (estimate, other))
+def _losses(task: Task, *estimates: Estimate) -> list[Score]:
+    return [estimate.scores[estimate.model][task.target.choosing_loss] for estimate in estimates]
+
+
+def _is_clearly_above(higher: Score, lower: Score, se: float) -> bool:
     gap = higher.mean - lower.mean
-    return bool(gap > _CLEARLY * np.hypot(higher.se, lower.se) and gap > _MATERIALLY * lower.mean)
+    return bool(gap > _CLEARLY * se and gap > _MATERIALLY * lower.mean)
 
 
 def _estimate_for_latest(task: Task, fit: Fit, moments: Ints) -> Estimate | None:
@@ -57,7 +61,10 @@ def _estimate_for_latest(task: Task, fit: Fit, moments: Ints) -> Estimate | None
 def _with_later_dates(task: Task, plan: Plan, fit: Fit, outcome: Outcome) -> Outcome:
     for name, moments in plan.other_dates.items():
         latest = _estimate_for_latest(task, fit, moments)
-        if latest is None or not _clearly_worse(task, latest, fit.estimate):
+        if latest is None:
+            continue
+        of_latest, of_any = _losses(task, latest, fit.estimate)
+        if not _is_clearly_above(of_latest, of_any, np.hypot(of_latest.se, of_any.se)):
             continue
         estimate = outcome.estimate.beside(latest, f"rows with a later {name!r} than any of these")
         finding = (
@@ -77,7 +84,9 @@ def _with_known_entities(task: Task, plan: Plan, outcome: Outcome) -> Outcome:
     name = plan.entity
     known_task = replace(task, roles=task.roles | {name: "category"}, holdout=plan.among_known)
     fit = fit_and_estimate(known_task)
-    if not _clearly_worse(task, outcome.estimate, fit.estimate):
+    of_new, of_known = _losses(task, outcome.estimate, fit.estimate)
+    # The loss on new entities is unsure if they are few, but that is no reason to serve the known ones badly.
+    if not _is_clearly_above(of_new, of_known, of_known.se):
         return outcome
     column = CategoryColumn.learn(name, task.inputs.table.columns[name], None)
     assert column is not None
@@ -108,5 +117,7 @@ def carry_out(plan: Plan, task: Task) -> Outcome:
         outcome = _with_known_entities(task, plan, outcome)
     outcome = _with_later_dates(task, plan, fit, outcome)
     if estimate.quality is not None and not estimate.quality.beats_the_baseline:
-        return outcome._replace(findings=[*outcome.findings, "The model is not clearly better than the baseline."])
+        whom = f" for {outcome.estimate.applies_to}" if outcome.estimate.alternatives else ""
+        finding = f"The model is not clearly better than the baseline{whom}."
+        return outcome._replace(findings=[*outcome.findings, finding])
     return outcome

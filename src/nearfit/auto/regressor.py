@@ -33,7 +33,7 @@ class AutoRegressor(Regressor, AutoModel):
         or index pairs give the folds of the estimate, and those that are left within each choose the settings.
     time : str or None, default="auto"
         The column of dates or numbers that orders the rows. Each held-out row is then predicted from earlier ones only.
-        "auto" takes a date column that runs in the rows' order, if there is one. None says that there is none.
+        "auto" takes dates, or numbers named as time, that run in the rows' order. None says that there are none.
     rule : {"best", "one_se"}, default="best"
         Whether k and alpha are the best on held-out rows, or the simplest within one standard error of the best.
     metric : str, default=None
@@ -69,7 +69,7 @@ class AutoRegressor(Regressor, AutoModel):
         The rise in held-out log loss or squared error when each column is shuffled, largest first. Of more than 60
         columns, it has the 60 that each say most about the target. Empty for vectors, strings, series and graphs.
     time_ : str or None
-        The column that ordered the rows.
+        The column that ordered the rows; of a year and a month, the year.
     column_weights_ : dict of str to float
         Each column's share of the distance between rows.
     blend_ : dict of str to float

@@ -13,7 +13,7 @@ from nearfit.auto.preparation import Preparation, Prepared
 from nearfit.auto.target import Target
 from nearfit.encoding.categories import CategoryColumn
 from nearfit.encoding.columns import TableColumns
-from nearfit.encoding.numbers import NumberColumn
+from nearfit.encoding.numbers import NumberColumn, numbers_in
 from nearfit.encoding.roles import Role
 from nearfit.runtime.arrays import Array, Floats, Ints, UserData
 from nearfit.search.metrics import RowKind
@@ -27,6 +27,7 @@ MOST_SCORED = 5000
 _MOST_SCORED_SERIES = 150
 # Keeps the sample of scored rows apart from the other samples that the seed draws.
 _SCORING_STREAM = 1000
+_DAYS_IN_A_YEAR = 365
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,13 @@ class Task:
         """Whether a column's values are the order itself, and not a part of it that comes round again."""
         return column.name == self.time and isinstance(column, NumberColumn) and column.part in (None, "days")
 
+    def _misleads_later(self, column: NumberColumn | CategoryColumn) -> bool:
+        """Whether a column is the month of under a year's rows. It runs with the time in them, but will start again."""
+        if not (column.name == self.time and isinstance(column, NumberColumn) and column.part == "month"):
+            return False
+        days = numbers_in(self.inputs.table.columns[column.name], "days")
+        return bool(np.nanmax(days) - np.nanmin(days) < _DAYS_IN_A_YEAR)
+
     @cached_property
     def _mean_targets(self) -> Floats:
         return self.target.for_means(self.y)
@@ -119,7 +127,8 @@ class Task:
     def preparation(self) -> Preparation:
         """What these rows show of their columns, text and images."""
         if self.earlier is None:
-            columns = TableColumns.learn(self.inputs.table, self.roles, self._mean_targets)
+            learned = TableColumns.learn(self.inputs.table, self.roles, self._mean_targets).columns
+            columns = TableColumns([column for column in learned if not self._misleads_later(column)])
         elif self.keeps_columns:
             columns = self.earlier.columns
         else:  # The earlier features keep their meaning.

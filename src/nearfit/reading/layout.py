@@ -69,7 +69,7 @@ def find_layout(rows: Sequence[Row], request: Request) -> Layout:
     if top:
         titles = describe_lines([row.line for row in judged[:top]])
         fact = f"Skipped {titles} above the {'header' if has_header else 'table'}."
-        notes.append(Note(fact, "{} names another line.", (Setting("header"),), loses_rows=True))
+        notes.append(Note(fact, "To name another line, use {}.", (Setting("header"),), loses_rows=True))
     if not has_header:
         width = max(extent(row.cells) for row in judged[top:])
         notes.append(Note("There is no header, so the columns are column_1, column_2, …"))

@@ -15,7 +15,7 @@ from nearfit.report.summary import importance_shares
 from nearfit.runtime.arrays import Array, Floats
 from nearfit.runtime.text import cell_text, rounded
 from nearfit.selection.ranking import Ranking
-from nearfit.tables.table import Dates
+from nearfit.tables.table import Dates, Text
 
 _MISTAKES = 3
 _NEIGHBOURS_OF_A_MISTAKE = 2
@@ -100,7 +100,7 @@ class Sections:
             charts = {"Confusion matrix": chart(lambda ax: figures.confusion(ax, truth, answers, classes))}
         time = getattr(self._model, "time_", None)
         cells = self._model.training_rows_.columns.get(time or "")
-        if cells is None:
+        if cells is None or isinstance(cells, Text):
             return charts
         times = (cells.clock if isinstance(cells, Dates) else np.asarray(cells))[self._held_out.rows]
         is_dated = ~np.isnan(times)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearfit.tables.dates import is_date, read_date, read_duration, read_time
+from nearfit.tables.dates import is_compact_date, is_date, read_date, read_duration, read_time
+from nearfit.tables.names import words_of
 from nearfit.tables.numbers import CODE, DIGIT, MISSING_MARKS, PLAIN, is_number, unit_of, without_unit
-from nearfit.tables.raw import Quantities, RawColumn
+from nearfit.tables.raw import Quantities, RawColumn, Written
 from nearfit.tables.table import Dates
 from nearfit.tables.zones import NAT
 
@@ -21,6 +22,7 @@ _SHARE_OF_MISFITS = 0.05
 _FEWEST_CELLS_FOR_A_MISFIT = 8
 _LEAST_SHARE_WITH_DIGITS = 0.2
 _FEW_LEVELS = 12
+_DATE_WORDS = {"date", "datum", "day", "dt", "yyyymmdd"}
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,21 @@ def _kind_of(sample: list[str], missing: Collection[str]) -> str:
     return "text"
 
 
+def _holds_compact_dates(name: str, raw: Quantities | Written) -> bool:
+    """Whether a column is named as a date, and all its numbers are days such as 20200131."""
+    if not words_of(name) & _DATE_WORDS:
+        return False
+    values = raw.values if isinstance(raw, Quantities) else raw.numbers(None).with_point
+    distinct = np.unique(values[~np.isnan(values)]).tolist()
+    return bool(distinct) and all(is_compact_date(f"{value:.15g}") for value in distinct)
+
+
 def learn_column(name: str, raw: RawColumn, missing: Collection[str] = ()) -> Column:
     """The kind of a column, with its unit or zone. `missing` are further marks for a gap."""
     if isinstance(raw, Dates):
         return Column(name, "date", zone=raw.zone)
+    if isinstance(raw, Quantities) and _holds_compact_dates(name, raw):
+        return Column(name, "date")
     if isinstance(raw, Quantities):
         return Column(name, raw.kind, unit=HOURS if raw.are_durations else None)
     if raw.is_categorical:
@@ -115,6 +128,8 @@ def learn_column(name: str, raw: RawColumn, missing: Collection[str] = ()) -> Co
     filled_rows = np.flatnonzero(raw.filled())
     sample = raw.cells_at(filled_rows[:: len(filled_rows) // _SAMPLE_SIZE + 1])
     kind = _kind_of(sample, missing)
+    if kind == "number" and _holds_compact_dates(name, raw):
+        return Column(name, "date")
     if kind == "date":
         has_offsets = any(read_date(cell)[2] != NAT for cell in set(raw.cells_at(filled_rows[:_SAMPLE_SIZE])))
         return Column(name, kind, zone="UTC" if has_offsets else None)

@@ -150,6 +150,11 @@ def read_known_date(cell: str) -> tuple[int, int, int]:
     return read_date(cell)
 
 
+def is_compact_date(cell: str) -> bool:
+    """Whether a cell is a real day written as 20200131."""
+    return bool(_COMPACT.fullmatch(cell)) and read_known_date(cell)[0] != NAT
+
+
 def read_time(cell: str) -> float:
     """A time of day in hours since midnight, or NaN."""
     clock = _TIME.fullmatch(cell.lower())

@@ -11,6 +11,12 @@ ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|key)|index|idx|row.?(names?|num(ber)?|no)?|no\.?|#|unnamed: ?\d+)|.*[a-z]I[dD]"
 )
 _MOST_LISTED = 20
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+
+def words_of(name: str) -> set[str]:
+    """The words in a name such as `order_date` or `customerNo`, in lower case."""
+    return {word.lower() for word in _WORDS.findall(name)}
 
 
 def name_key(name: str) -> str:

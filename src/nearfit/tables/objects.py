@@ -31,6 +31,8 @@ def _sort_of_type(cell_type: type) -> str:
     # pandas' gaps are known by name, so that pandas need not be installed.
     if cell_type.__name__ in ("NoneType", "NAType", "NaTType", "MaskedConstant"):
         return "gap"
+    if hasattr(cell_type, "edges"):  # A graph, as networkx makes them.
+        return "nested"
     # In this order, since a bool and a timedelta64 are also whole numbers.
     sorts: dict[str, tuple[type, ...]] = {
         "flag": (bool, np.bool_),

@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from nearfit.auto.target import Target
-from nearfit.runtime.arrays import Array, Floats, Ints, Matrix, spans
+from nearfit.runtime.arrays import Array, Bools, Floats, Ints, Matrix, spans
 from nearfit.search.index import Index
 from nearfit.search.metrics import Metric
 from nearfit.search.neighbors import Neighbors, without_rows
@@ -37,6 +37,7 @@ class Copies(NamedTuple):
 
     sets: Ints
     radius: float
+    are_exact: bool = False
 
 
 def _mixed(bits: Array) -> Array:
@@ -63,14 +64,15 @@ def row_hashes(rows: Matrix) -> Array:
     return np.diff(totals)
 
 
-def _sets_of(hashes: Array) -> tuple[Ints, Ints]:
+def sets_of(hashes: Array) -> tuple[Ints, Ints]:
     """Each set's first row, and each row's set. Sets are numbered in order of appearance."""
     _, firsts, sets = np.unique(hashes, return_index=True, return_inverse=True)
     return np.sort(firsts), np.argsort(np.argsort(firsts))[sets]
 
 
-def _are_many(n_sets: int, share_of_rows: float) -> bool:
-    return n_sets >= _FEWEST_SETS and share_of_rows >= _LEAST_SHARE
+def are_many(n_sets: int, share_of_rows: float, least_share: float = _LEAST_SHARE) -> bool:
+    """Whether there are enough copies to judge by, and to matter."""
+    return n_sets >= _FEWEST_SETS and share_of_rows >= least_share
 
 
 def exact_copies(parts: list[Matrix], y: Array, target: Target) -> Copies | None:
@@ -78,16 +80,17 @@ def exact_copies(parts: list[Matrix], y: Array, target: Target) -> Copies | None
     hashes = np.zeros(len(y), np.uint64)
     for part in parts:
         hashes = _mixed(hashes + row_hashes(part))
-    firsts, sets = _sets_of(hashes)
+    firsts, sets = sets_of(hashes)
     repeats = np.flatnonzero(firsts[sets] != np.arange(len(y)))
-    if not _are_many(len(np.unique(sets[repeats])), len(repeats) / len(y)) or len(firsts) < _NEIGHBOURS:
+    if not are_many(len(np.unique(sets[repeats])), len(repeats) / len(y)) or len(firsts) < _NEIGHBOURS:
         return None
     from_copy = target.differences(y[repeats], y[firsts[sets[repeats]]]).mean()
     from_any = target.differences(y, np.random.default_rng(0).permutation(y)).mean()
-    return Copies(sets, 0.0) if from_copy <= 0.1 * from_any else None
+    return Copies(sets, 0.0, are_exact=True) if from_copy <= 0.1 * from_any else None
 
 
-def _nearest_others(index: Index, X: Floats, rows: Ints) -> Neighbors:
+def nearest_others(index: Index, X: Floats, rows: Ints) -> Neighbors:
+    """The nearest few to each of some rows of X, which the index holds, apart from itself."""
     return without_rows(index.query(X[rows], _NEIGHBOURS + 1), rows)
 
 
@@ -125,24 +128,23 @@ def _stand_apart(rows: Floats, next_rows: Floats, radius: float) -> bool:
     return bool(np.mean(n_differing >= min(2, rows.shape[1])) > 0.5)
 
 
-def _linked(index: Index, X: Floats, rows: Ints, radius: float) -> Ints:
-    """A code for each of some distinct rows, shared by those that a chain of short steps joins."""
-    found = _nearest_others(index, X, rows)
-    starts, places = np.nonzero(found.distances <= radius)
-    links = sparse.coo_array((np.ones(len(starts)), (starts, found.rows[starts, places])), (len(rows), len(rows)))
-    components: Ints = connected_components(links, directed=False)[1]
-    return components
+def components(neighbours: Ints, is_copy: Bools) -> Ints:
+    """A code for each row, shared by those that a chain of copies joins. Both arguments are (n_rows, n_neighbours)."""
+    starts, places = np.nonzero(is_copy)
+    links = sparse.coo_array((np.ones(len(starts)), (starts, neighbours[starts, places])), (len(neighbours),) * 2)
+    codes: Ints = connected_components(links, directed=False)[1]
+    return codes
 
 
 def find_copies(X: Floats, y: Array, target: Target, spread: float) -> Copies | None:
     """Copies among dense rows, in which a typical column has the standard deviation `spread`."""
-    firsts, sets = _sets_of(row_hashes(X))
+    firsts, sets = sets_of(row_hashes(X))
     if len(firsts) <= _NEIGHBOURS + 1:
         return None
     distinct = X if len(firsts) == len(X) else X[firsts]
     index = Metric.parse("euclidean").index(distinct)
     sample = sample_rows(len(firsts), _SAMPLE_ROWS)
-    distances, neighbours = _nearest_others(index, distinct, sample)
+    distances, neighbours = nearest_others(index, distinct, sample)
     n_near = _count_near_copies(distances, _LARGEST_NOISE * spread * np.sqrt(X.shape[1]))
 
     last_rows = np.empty(len(firsts), np.int64)
@@ -150,7 +152,7 @@ def find_copies(X: Floats, y: Array, target: Target, spread: float) -> Copies | 
 
     def are_copies(lines: Ints, copy_rows: Ints, radius: float) -> bool:
         """Whether some sampled rows, each with a row that may be its copy, look like copies."""
-        if not _are_many(len(lines), len(lines) / len(sample)):
+        if not are_many(len(lines), len(lines) / len(sample)):
             return False
         rows, next_rows = firsts[sample[lines]], firsts[neighbours[lines, n_near[lines]]]
         from_copy, from_next = (target.differences(y[rows], y[others]).mean() for others in (copy_rows, next_rows))
@@ -160,7 +162,8 @@ def find_copies(X: Floats, y: Array, target: Target, spread: float) -> Copies | 
     if len(near):
         radius = float(np.sqrt(np.prod(_band(distances, n_near))))  # The middle of the band, on a log scale.
         if are_copies(near, firsts[neighbours[near, 0]], radius):
-            return Copies(_linked(index, distinct, np.arange(len(firsts)), radius)[sets], radius)
+            found = nearest_others(index, distinct, np.arange(len(firsts)))
+            return Copies(components(found.rows, found.distances <= radius)[sets], radius)
         n_near[:] = 0
     repeated = np.flatnonzero(last_rows[sample] != firsts[sample])
-    return Copies(sets, 0.0) if are_copies(repeated, last_rows[sample[repeated]], 0.0) else None
+    return Copies(sets, 0.0, are_exact=True) if are_copies(repeated, last_rows[sample[repeated]], 0.0) else None

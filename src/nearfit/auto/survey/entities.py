@@ -10,16 +10,16 @@ import numpy as np
 
 from nearfit.encoding.roles import Role
 from nearfit.runtime.arrays import Array, Floats, Ints
-from nearfit.tables.names import ID_NAME
+from nearfit.tables.names import ID_NAME, words_of
 from nearfit.tables.table import Cells, Table, Text, gaps_in
 
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _INDIVIDUALS = frozenset([
-    "account", "animal", "author", "borrower", "client", "customer", "device", "donor", "driver", "employee",
-    "household", "individual", "member", "mrn", "participant", "patient", "person", "pid", "player", "respondent",
-    "session", "speaker", "student", "subj", "subject", "uid", "user", "userid", "worker",
+    "account", "animal", "author", "borrower", "client", "cust", "customer", "device", "donor", "driver", "email",
+    "emp", "employee", "household", "individual", "member", "mrn", "participant", "pat", "patient", "person", "pid",
+    "player", "ptid", "respondent", "session", "speaker", "student", "subj", "subject", "uid", "user", "username",
+    "usubj", "worker",
 ])  # fmt: skip
-_NAMING = frozenset(["code", "id", "name", "no", "nr", "num", "number", "ref"])
+_NAMING = frozenset(["code", "id", "identifier", "key", "name", "nbr", "no", "nr", "num", "number", "ref"])
 # These stay the same few, whatever they are called by.
 _STANDING_KINDS = frozenset([
     "area", "brand", "category", "city", "class", "country", "county", "day", "district", "language", "month",
@@ -30,6 +30,7 @@ _FEWEST_ENTITIES = 10
 _FEWEST_ROWS_EACH = 1.2
 # With this many groups, whole numbers do not match them one to one by chance.
 _MANY_GROUPS = 30
+_KNOWN_IN_A_FIXED_SET = 0.95
 
 
 def codes_of(cells: Cells) -> Ints | None:
@@ -53,11 +54,24 @@ def as_text(cells: Cells) -> Text:
     return Text.from_codes(codes, [None if np.isnan(number) else f"{number:.0f}" for number in numbers.tolist()])
 
 
+def _names_an_individual(word: str) -> bool:
+    return word in _INDIVIDUALS or word.removesuffix("id") in _INDIVIDUALS
+
+
+def _is_a_fixed_set(name: str, codes: Ints, moments: Ints) -> bool:
+    """Whether a column, such as a store's ID, is not named for people, and later rows brought hardly any new value."""
+    is_later = moments > np.median(moments)
+    if any(map(_names_an_individual, words_of(name))) or not is_later.any():
+        return False
+    return bool(np.isin(codes[is_later], codes[~is_later]).mean() >= _KNOWN_IN_A_FIXED_SET)
+
+
 def _looks_like_an_identifier(name: str, cells: Cells) -> bool:
-    words = {word.lower() for word in _WORDS.findall(name)}
+    words = words_of(name)
     if words & _STANDING_KINDS:
         return False
-    names_an_individual = bool(words) and words <= _INDIVIDUALS | _NAMING and not words <= _NAMING - {"name"}
+    others = words - _NAMING
+    names_an_individual = all(map(_names_an_individual, others)) if others else "name" in words
     # "number of students" is a count.
     counts = not isinstance(cells, Text) and words & {"num", "number"} and not name.lower().endswith(("num", "number"))
     has_opaque_codes = isinstance(cells, Text) and all(map(_OPAQUE_CODE.fullmatch, cells.distinct[:100]))
@@ -87,7 +101,9 @@ def _share_between(codes: Ints, values: Floats) -> float:
     return float(1 - within)
 
 
-def find_entities(table: Table, roles: dict[str, Role], values: Floats, groups: Ints | None) -> tuple[str, Ints] | None:
+def find_entities(
+    table: Table, roles: dict[str, Role], values: Floats, groups: Ints | None, moments: Ints | None
+) -> tuple[str, Ints] | None:
     """The name and codes of the repeated identifier that says most about (n_rows,) standardised targets, if any."""
     found = {}
     for name, cells in table.columns.items():
@@ -95,6 +111,8 @@ def find_entities(table: Table, roles: dict[str, Role], values: Floats, groups: 
             groups is not None or _looks_like_an_identifier(name, cells)
         )
         codes = codes_of(cells) if is_candidate else None
-        if codes is not None and _could_be_entities(name, cells, codes, groups):
+        if codes is None or not _could_be_entities(name, cells, codes, groups):
+            continue
+        if groups is not None or moments is None or not _is_a_fixed_set(name, codes, moments):
             found[name] = codes
     return max(found.items(), key=lambda item: _share_between(item[1], values), default=None)

@@ -6,10 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from nearfit.auto.target import Target
-from nearfit.encoding.numbers import numbers_in
 from nearfit.runtime.arrays import Array, Floats, Ints
 from nearfit.tables.names import ID_NAME
-from nearfit.tables.table import Cells
 
 # A few late entries, or the jumps from one long series to the next, do not undo an order.
 _MOSTLY_ONE_WAY = 0.9
@@ -33,15 +31,20 @@ def _one_way_share(steps: Floats) -> tuple[float, int]:
     return max(n_up, n_down) / max(1, n_up + n_down), n_up + n_down
 
 
-def runs_in_order(times: Floats, entities: Iterable[Ints]) -> bool:
-    """Whether (n_rows,) times run one way: down the table, or among the rows of each of some kind of entity."""
+def runs_down_the_table(times: Floats) -> bool:
+    """Whether (n_rows,) times, of which most are known, run one way."""
+    is_known = ~np.isnan(times)
+    share, n_steps = _one_way_share(np.diff(times[is_known]))
+    runs_one_way = share == 1 or (share >= _MOSTLY_ONE_WAY and n_steps >= _MANY_STEPS)
+    return runs_one_way and bool(is_known.mean() >= 0.5)
+
+
+def runs_within(times: Floats, entities: Iterable[Ints]) -> bool:
+    """Whether such times run one way among the rows of each of some kind of entity."""
     is_known = ~np.isnan(times)
     if is_known.mean() < 0.5:
         return False
     times = times[is_known]
-    share, n_steps = _one_way_share(np.diff(times))
-    if share == 1 or (share >= _MOSTLY_ONE_WAY and n_steps >= _MANY_STEPS):
-        return True
     for codes in entities:
         by_entity = np.argsort(codes[is_known], kind="stable")
         stays = np.diff(codes[is_known][by_entity]) == 0
@@ -51,9 +54,8 @@ def runs_in_order(times: Floats, entities: Iterable[Ints]) -> bool:
     return False
 
 
-def moments_of(cells: Cells) -> Ints:
-    """Each row's place among the distinct dates or numbers. An empty cell is at the moment of the row above it."""
-    times = numbers_in(cells, "days")
+def moments_of(times: Floats) -> Ints:
+    """Each row's place among the distinct times. An unknown one is at the moment of the row above it."""
     known = np.flatnonzero(~np.isnan(times))
     last_known = known[np.maximum(np.searchsorted(known, np.arange(len(times)), "right") - 1, 0)]
     return np.unique(times[last_known], return_inverse=True)[1]

@@ -10,11 +10,11 @@ from nearfit.auto.holdout import Holdout
 from nearfit.auto.intake import Inputs, Intake
 from nearfit.auto.lookup import CopySpace
 from nearfit.auto.survey import order
+from nearfit.auto.survey.calendar import find_calendar, times_of
 from nearfit.auto.survey.copies import Copies
 from nearfit.auto.survey.entities import as_text, codes_of, find_entities
 from nearfit.auto.survey.leaks import find_leaks
 from nearfit.auto.target import Target
-from nearfit.encoding.numbers import numbers_in
 from nearfit.encoding.roles import UNUSED_ROLES, Role
 from nearfit.runtime.arrays import Array, Ints
 from nearfit.tables.names import require_name
@@ -95,49 +95,52 @@ class Plan:
         candidates = (codes_of(self.table.columns[name]) for name in self._having("category", "number"))
         yield from islice((codes for codes in candidates if codes is not None), _MOST_ENTITY_COLUMNS)
 
-    def find_ordered_dates(self) -> str | None:
-        """The first column of dates that runs in the rows' order."""
+    def find_time(self) -> list[str]:
+        """The first column of dates that runs in the rows' order, or else the numbers that tell the time, if any."""
         for name in self._having("date"):
-            if order.runs_in_order(numbers_in(self.table.columns[name], "days"), self._entity_codes()):
-                return name
-        return None
+            times = times_of(self.table, [name])
+            if order.runs_down_the_table(times) or order.runs_within(times, self._entity_codes()):
+                return [name]
+        return find_calendar(self.table, self._entity_codes())
 
-    def named_time(self, wanted: str) -> str:
-        """The column that the user says orders the rows."""
+    def named_time(self, wanted: str) -> list[str]:
+        """The column that the user says orders the rows, and any finer ones, such as the month after a year."""
         if not self.table.columns:
             raise ValueError(f"The rows have no columns, so none is {wanted!r} to order them by.")
         name = require_name(wanted, list(self.table.columns))
         cells = self.table.columns[name]
         if isinstance(cells, Text) or gaps_in(cells).all():
             raise ValueError(f"The column {name!r} must hold dates or numbers to order the rows by.")
-        return name
+        return find_calendar(self.table, self._entity_codes(), first=name)
 
-    def order_by(self, name: str) -> None:
-        """Choose and score forwards along a column, if it has enough moments."""
-        moments = order.moments_of(self.table.columns[name])
+    def order_by(self, names: list[str]) -> None:
+        """Choose and score forwards along some columns, from the coarsest, if they have enough moments."""
+        moments = order.moments_of(times_of(self.table, names))
+        title = " with ".join(map(repr, names))
         forwards = replace(self.holdout, moments=moments)
         n_moments = int(moments.max()) + 1
         folds = forwards.scoring_folds() if n_moments >= _FEWEST_MOMENTS else []
         if not folds or len(folds[-1][0]) < _FEWEST_EARLIER_ROWS:
             self.findings.append(
-                f"{name!r} orders the rows, but has too few values ({n_moments:,}) to hold any out. Rows were held out "
+                f"{title} orders the rows, but has too few values ({n_moments:,}) to hold any out. Rows were held out "
                 "without regard to it, so the estimate is for rows like these and not for later ones."
             )
             return
-        self.time, self.holdout = name, forwards
-        self.findings.append(f"{name!r} orders the rows, so each held-out row was predicted from earlier ones only.")
+        self.time, self.holdout = names[0], forwards
+        self.findings.append(f"{title} orders the rows, so each held-out row was predicted from earlier ones only.")
 
     def note_other_dates(self) -> None:
         """List the dates whose latest rows may be harder to predict."""
         for name in self._having("date")[:_MOST_OTHER_DATES]:
-            moments = order.moments_of(self.table.columns[name])
+            moments = order.moments_of(times_of(self.table, [name]))
             if moments.max() >= _FEWEST_OTHER_MOMENTS:
                 self.other_dates[name] = moments
 
     def hold_out_entities(self) -> None:
         """If a column is a repeated identifier, keep it from the main model, and hold its rows out together."""
         groups = self.holdout.groups
-        found = find_entities(self.table, self.roles, self.target.for_means(self.y)[:, 0], groups)
+        values = self.target.for_means(self.y)[:, 0]
+        found = find_entities(self.table, self.roles, values, groups, self.holdout.moments)
         if found is None or not self._has_features_besides(found[0]):
             return
         self.entity, codes = found
@@ -149,25 +152,25 @@ class Plan:
 
     def hold_out_copies(self) -> None:
         """If some rows are copies of others, hold them out together."""
-        space = CopySpace.of(self.inputs, self.roles)
-        copies = space.find_copies(self.inputs, self.y, self.target)
-        if copies is None:
+        self.copies = CopySpace.of(self.inputs, self.roles).find_copies(self.inputs, self.y, self.target)
+        if self.copies is None:
             return
-        self.copies = space, copies
+        _, copies = self.copies
         self.holdout = replace(self.holdout, groups=copies.sets)
         n_extra = len(self.y) - int(copies.sets.max()) - 1
         self.findings.append(
-            f"{n_extra:,} rows ({n_extra / len(self.y):.0%}) are {'near-copies' if copies.radius else 'copies'} of "
+            f"{n_extra:,} rows ({n_extra / len(self.y):.0%}) are {'copies' if copies.are_exact else 'near-copies'} of "
             "others. They were held out together, so the estimate is for rows that have no copy among these."
         )
 
     def look_over(self, time: str | None, *, is_a_table: bool, running_number: str | None = None) -> None:
         """Settle how rows are held out, and look for leaks. The user's own splits are never overruled."""
-        named_time = None if time in (AUTO, None) else self.named_time(str(time))
+        named_time = [] if time in (AUTO, None) else self.named_time(str(time))
         if self.holdout.given and named_time:
             raise ValueError("The splits in cv already say how rows are held out, so time cannot name a column too.")
         if not self.holdout.given:
-            found_time = (self.find_ordered_dates() or running_number) if time == AUTO else named_time
+            counter = [running_number] if running_number else []
+            found_time = (self.find_time() or counter) if time == AUTO else named_time
             if found_time:
                 self.order_by(found_time)
             elif time == AUTO:
