@@ -312,12 +312,13 @@ def timed_as(spelling, dates):
         "compact": {"Order Date": dates.strftime("%Y%m%d").astype(int)},
         "seconds": {"timestamp": (dates - pd.Timestamp(0)).total_seconds()},
         "parts": {"day": dates.day, "month": dates.month, "Year": dates.year},
+        "names": {"year": dates.year, "month": dates.strftime("%b"), "day": dates.day},
         "weeks": {"week": [f"{year}-W{week:02}" for year, week in zip(weeks["year"], weeks["week"], strict=True)]},
     }[spelling]
 
 
 @pytest.mark.parametrize("by_store", [False, True])
-@pytest.mark.parametrize("spelling", ["compact", "seconds", "parts", "weeks"])
+@pytest.mark.parametrize("spelling", ["compact", "seconds", "parts", "names", "weeks"])
 def test_time_in_other_spellings_holds_out_the_rows_that_dates_do(spelling, by_store):
     X, y = drifting(100, 3)
     X["day"] = START + (X["day"] - START) * 7
@@ -330,6 +331,57 @@ def test_time_in_other_spellings_holds_out_the_rows_that_dates_do(spelling, by_s
     assert "<html" in nearfit.Report(found).html
 
 
+def monthly(n_months):
+    months = np.repeat(np.arange(n_months), 10)
+    X = pd.DataFrame({"year": 2018 + months // 12, "month": 1 + months % 12})
+    return X, 100 * 1.02**months + np.random.default_rng(0).normal(size=len(months))
+
+
+def test_a_forecast_from_a_year_and_a_month_runs_on_into_the_new_year(folder):
+    X, y = monthly(51)
+    model = AutoRegressor().fit(X[:480], y[:480])
+    assert rmse(model, X[480:], y[480:]) < 8
+    nearfit.save(model, folder / "m")
+    assert np.array_equal(nearfit.load(folder / "m").predict(X), model.predict(X))
+
+
+def test_a_trend_goes_on_beside_the_seasons():
+    days = np.arange(1640)
+    y = 0.05 * days + 10 * np.sin(days / 365.25 * 2 * np.pi) + 2 * np.random.default_rng(0).normal(size=len(days))
+    X = pd.DataFrame({"day": START + days * DAY})
+    assert rmse(AutoRegressor(members=["linear"]).fit(X[:1460], y[:1460]), X[1460:], y[1460:]) < 2.6
+
+
+def test_the_latest_of_shuffled_years_are_tried_too():
+    X, y = monthly(72)
+    rows = np.random.default_rng(0).permutation(len(y))
+    assert (
+        "later 'year'" in AutoRegressor(model="linear").fit(X.iloc[rows], y[rows]).estimate_.alternatives[0].applies_to
+    )
+
+
+def test_intervals_widen_beyond_dates_that_are_in_no_order():
+    X, y = monthly(72)
+    dates = pd.to_datetime(X.assign(day=1)).to_frame("sold")
+    rows = np.random.default_rng(0).permutation(600)
+    widths = np.diff(AutoRegressor(model="knn").fit(dates.iloc[rows], y[rows]).predict_interval(dates)).ravel()
+    assert widths[660:].min() > 3 * widths[:600].max()
+
+
+def test_copies_among_few_discrete_columns_show_by_their_targets():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(1, 6, (900, 5))).add_prefix("q")
+    y = (X["q0"] + 2 * rng.normal(size=900)).to_numpy()
+    twice = np.tile(np.arange(400), 2)
+    assert_honest(AutoRegressor(members=["knn", "linear"]).fit(X.iloc[twice], y[twice]), X[400:], y[400:])
+    assert not noticed(AutoRegressor(model="linear").fit(X, y), "copies")
+
+
+def test_compact_dates_as_pandas_writes_them_beside_a_gap(folder):
+    pd.DataFrame({"date": [20200131, np.nan, 20200229], "x": 1}).to_csv(folder / "t.csv", index=False)
+    assert nearfit.read_table(folder / "t.csv")["date"].dt.day().to_list() == [31, None, 29]
+
+
 def test_compact_dates_are_dates_only_by_their_name_and_if_all_are_real(folder):
     (folder / "t.csv").write_text("date,code,due day\n20200131,20200131,20200131\n20200229,20200229,20200230\n")
     table = nearfit.read_table(folder / "t.csv")
@@ -340,6 +392,9 @@ def test_compact_dates_are_dates_only_by_their_name_and_if_all_are_real(folder):
     "columns",
     [
         {"month": np.arange(240) // 4 % 12},
+        {"hour": np.arange(240) // 10},
+        {"time": np.arange(240) * 1.5},
+        {"model year": 1990 + np.arange(240) // 10},
         {"years_at_work": np.arange(240) // 6},
         {"reaction time": np.linspace(1, 2, 240)},
         {"day": np.arange(240) % 10, "plot": np.arange(240) // 10},
@@ -363,7 +418,7 @@ def test_the_month_of_under_a_year_s_rows_is_no_feature():
 def test_a_fixed_set_of_stores_is_a_category_but_people_are_not(name, is_an_entity):
     X, y = drifting(30, 12)
     y = y + 5 * np.random.default_rng(0).normal(size=12)[np.arange(len(y)) % 12]
-    model = AutoRegressor(model="linear").fit(X.rename(columns={"store": name}), y)
+    model = AutoRegressor(model="linear").fit(X.drop(columns="store").assign(**{name: np.arange(len(y)) % 12}), y)
     assert model.roles_[name] == ("entity" if is_an_entity else "category")
 
 

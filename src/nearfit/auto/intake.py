@@ -187,7 +187,9 @@ class Intake:
             raise ValueError("No column is left to learn from: each one is empty, constant or an identifier.")
         # Columns without names are matched by position, so all are needed.
         needed = [column for column in self.columns if roles[column.name] not in UNUSED_ROLES or not self.named]
-        columns = [Column(column.name, "text") if roles[column.name] == "entity" else column for column in needed]
+        # IDs may have been read as numbers at first.
+        texts = {name for name, role in roles.items() if role in ("entity", "category")}
+        columns = [Column(own.name, "text") if own.name in texts and own.kind != "text" else own for own in needed]
         return replace(self, columns=columns, roles=roles)
 
     def _check_state(self) -> None:

@@ -148,7 +148,9 @@ class Intervals:
     @classmethod
     def fit(cls, columns: TableColumns, held_out: Errors, time: str | None, seed: int) -> Self:
         """Learn from held-out rows. Those lay beyond the training times already, so `time` widens nothing."""
-        numbers = [column.name for column in columns.columns if isinstance(column, NumberColumn) and not column.part]
+        numbers = [
+            column.name for column in columns.columns if isinstance(column, NumberColumn) and column.is_a_measure
+        ]
         errors = held_out.errors
         two_sided = len(errors) >= _FEWEST_FOR_TWO_SIDES
         misses = np.column_stack([-errors, errors])

@@ -29,7 +29,7 @@ _ROWS_FOR_SPREAD = 1000
 
 def _is_the_cell(feature: Feature, column: NumberColumn | CategoryColumn) -> bool:
     """Whether a feature is its column's own value, and not a flag for gaps or a part of a date."""
-    return isinstance(column, CategoryColumn) or (feature.kind == "value" and column.part in (None, "days"))
+    return isinstance(column, CategoryColumn) or (feature.kind == "value" and column.is_a_measure)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,8 @@ class CopySpace:
         if points is None:
             return exact_copies(self._parts(inputs), y, target)
         are_all_categories = not inputs.blocks and all(feature.kind == "code" for feature in self.encoding.features)
-        if are_all_categories and points.shape[1] < 8:  # A few categories have few combinations, which all recur.
+        # A few categories have few combinations, which all recur, and often with the same class.
+        if are_all_categories and points.shape[1] < 8 and target.n_classes:
             return None
         sample = points[:: len(points) // _ROWS_FOR_SPREAD + 1].astype(np.float64)
         return find_copies(points, y, target, spread=float(sample.std(axis=0).mean()) if inputs.blocks else 1.0)

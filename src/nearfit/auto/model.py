@@ -154,7 +154,7 @@ class AutoModel(Insight):
         with serial_blas:  # BLAS rounds differently on different numbers of threads.
             plan = survey(intake, inputs, target, self._y, holdout, self.time)
             intake = intake.with_roles(plan.roles)
-            task = Task(intake, plan.roles, plan.inputs, target, self._y, plan.holdout, settings, weights, plan.time)
+            task = Task(intake, plan.roles, plan.inputs, target, self._y, plan.holdout, settings, weights, plan.times)
             self._router, self.estimate_, self.findings_, self.importances_ = carry_out(plan, task)
 
         if plan.entity is not None and self._router.known is None:

@@ -1,6 +1,6 @@
 """One training set with its targets. It is the only source of folds, so groups and order reach every step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -11,6 +11,7 @@ from nearfit.auto.holdout import Holdout
 from nearfit.auto.intake import Inputs, Intake
 from nearfit.auto.preparation import Preparation, Prepared
 from nearfit.auto.target import Target
+from nearfit.encoding.calendar import calendar_among
 from nearfit.encoding.categories import CategoryColumn
 from nearfit.encoding.columns import TableColumns
 from nearfit.encoding.numbers import NumberColumn, numbers_in
@@ -63,8 +64,8 @@ class Task:
         Class codes, or numbers.
     weights : ndarray of shape (n_rows,) or None
         Positive, and about 1 on average.
-    time : str or None
-        The column that orders the rows.
+    times : sequence of str
+        The columns that order the rows, from the coarsest, if any do.
     earlier : Preparation or None
         When members that were tuned on some of these rows are to be refitted, the preparation that they had.
     keeps_columns : bool
@@ -79,7 +80,7 @@ class Task:
     holdout: Holdout
     settings: Settings
     weights: Floats | None = None
-    time: str | None = None
+    times: Sequence[str] = ()
     earlier: Preparation | None = None
     keeps_columns: bool = False
 
@@ -87,6 +88,11 @@ class Task:
     def n_rows(self) -> int:
         """The number of rows."""
         return len(self.y)
+
+    @property
+    def time(self) -> str | None:
+        """The first of the `times`."""
+        return self.times[0] if self.times else None
 
     def take(self, rows: Ints) -> Self:
         """The task of just these rows."""
@@ -110,7 +116,7 @@ class Task:
 
     def is_the_time(self, column: NumberColumn | CategoryColumn) -> bool:
         """Whether a column's values are the order itself, and not a part of it that comes round again."""
-        return column.name == self.time and isinstance(column, NumberColumn) and column.part in (None, "days")
+        return column.name == self.time and isinstance(column, NumberColumn) and column.is_a_measure
 
     def _misleads_later(self, column: NumberColumn | CategoryColumn) -> bool:
         """Whether a column is the month of under a year's rows. It runs with the time in them, but will start again."""
@@ -127,8 +133,9 @@ class Task:
     def preparation(self) -> Preparation:
         """What these rows show of their columns, text and images."""
         if self.earlier is None:
-            learned = TableColumns.learn(self.inputs.table, self.roles, self._mean_targets).columns
-            columns = TableColumns([column for column in learned if not self._misleads_later(column)])
+            calendar = calendar_among(self.inputs.table, self.times)
+            learned = TableColumns.learn(self.inputs.table, self.roles, self._mean_targets, calendar)
+            columns = replace(learned, columns=[own for own in learned.columns if not self._misleads_later(own)])
         elif self.keeps_columns:
             columns = self.earlier.columns
         else:  # The earlier features keep their meaning.

@@ -124,7 +124,8 @@ def fit_here(given: FitOptions) -> AutoModel:
     needed = {column.name for column in model.columns_}
     columns = [column for column in rows.columns if column.name in needed or object_metric(given.metric)]
     # A later file may spell a new identifier with letters, though these had none.
-    columns = [Column(own.name, "text") if model.roles_.get(own.name) == "entity" else own for own in columns]
+    texts = {name for name, role in model.roles_.items() if role in ("entity", "category")}
+    columns = [Column(own.name, "text") if own.name in texts and own.kind != "text" else own for own in columns]
     has_lines = not (is_arrays(given.data) or is_images(given.data))
     model.origin_ = Origin(
         name=Path(given.data).name,

@@ -1,7 +1,7 @@
 """All of a table's usable columns as one training set showed them, and the encodings made from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple, Self
@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from nearfit.encoding.calendar import with_fractions_of_years
 from nearfit.encoding.categories import CategoryColumn
 from nearfit.encoding.formulas import Formula, Formulas
 from nearfit.encoding.numbers import DATE_PARTS, NumberColumn
@@ -28,13 +29,21 @@ _THIN_LEVEL = 30
 
 @dataclass(frozen=True, eq=False)
 class TableColumns:
-    """The summaries of the columns that vary. A date has one for each of its parts."""
+    """The summaries of the columns that vary. A date has one for each of its parts.
+
+    Attributes
+    ----------
+    calendar : list of str
+        A column of years and then finer ones, which are added to it as fractions so that time runs on smoothly.
+    """
 
     columns: list[NumberColumn | CategoryColumn]
+    calendar: list[str] = field(default_factory=list)
 
     @classmethod
-    def learn(cls, table: Table, roles: dict[str, Role], targets: Floats | None) -> Self:
+    def learn(cls, table: Table, roles: dict[str, Role], targets: Floats | None, calendar: Sequence[str] = ()) -> Self:
         """Summarise training rows. `targets`, of shape (n_rows, n_means), are centred and of unit variance."""
+        table = with_fractions_of_years(table, calendar)
         learned: list[NumberColumn | CategoryColumn | None] = []
         for name, role in roles.items():
             if role == "category":
@@ -43,10 +52,11 @@ class TableColumns:
                 learned.append(NumberColumn.learn(name, table.columns[name], None))
             elif role == "date":
                 learned += [NumberColumn.learn(name, table.columns[name], part) for part in DATE_PARTS]
-        return cls([column for column in learned if column is not None])
+        return cls([column for column in learned if column is not None], list(calendar))
 
     def relearn(self, table: Table, roles: dict[str, Role], targets: Floats) -> Self:
         """Summarise more rows. Known columns and levels keep their places, so every `Feature` keeps its meaning."""
+        table = with_fractions_of_years(table, self.calendar)
         columns: list[NumberColumn | CategoryColumn] = []
         for column in self.columns:
             cells = table.columns[column.name]
@@ -55,11 +65,13 @@ class TableColumns:
             )
         known = {column.name for column in self.columns}
         were_constant = {name: role for name, role in roles.items() if name not in known}
-        return type(self)(columns + self.learn(table, were_constant, targets).columns)
+        return type(self)(columns + self.learn(table, were_constant, targets).columns, self.calendar)
 
     def require_among(self, known: list[Column]) -> None:
         """Refuse stored summaries that do not match the columns that a model reads."""
         kinds = {column.name: column.kind for column in known}
+        require(all(name in kinds for name in self.calendar), "its calendar lacks a column")
+        require(not self.calendar or kinds[self.calendar[0]] == "number", "its years are not numbers")
         fitting_kinds: tuple[str, ...]
         for column in self.columns:
             if isinstance(column, CategoryColumn):
@@ -85,13 +97,17 @@ class TableColumns:
         found = [
             (channels.start, *column.knots[[0, -1]])
             for column, channels in zip(self.columns, self.channels, strict=True)
-            if isinstance(column, NumberColumn) and column.name in wanted and len(column.knots) > 1
+            if isinstance(column, NumberColumn)
+            and column.name in wanted
+            and column.is_a_measure
+            and len(column.knots) > 1
         ]
         channels, lows, highs = np.reshape(found, (-1, 3)).T
         return channels.astype(np.int64), lows[:, None], highs[:, None]
 
     def read(self, table: Table) -> Floats:
         """The readings, of shape (n_channels, n_rows), from which every encoding's features follow."""
+        table = with_fractions_of_years(table, self.calendar)
         readings = np.empty((self.channels[-1].stop if self.columns else 0, table.n_rows))
         for column, channels in zip(self.columns, self.channels, strict=True):
             readings[channels] = column.read(table.columns[column.name])

@@ -90,6 +90,11 @@ class NumberColumn:
     has_gaps: bool
     n_bends: int
 
+    @property
+    def is_a_measure(self) -> bool:
+        """Whether it is a number or a date's count of days, and not a part of a date that comes round again."""
+        return self.part in (None, "days")
+
     @classmethod
     def learn(cls, name: str, cells: Cells, part: DatePart | None) -> Self | None:
         """Summarise the training cells. None if they are all the same."""

@@ -75,7 +75,7 @@ def _notes_of_codes(table: Table) -> list[Note]:
     for name, cells in table.columns.items():
         code = suspected_code(cells) if isinstance(cells, np.ndarray) else None
         if code:
-            found.append(f"{code.value:g} in {name} ({code.n_cells:,} times)")
+            found.append(f"{code.value:.15g} in {name} ({code.n_cells:,} times)")
     if not found:
         return []
     fact = f"Kept as numbers, though they look like codes for missing: {abridged(found)}."

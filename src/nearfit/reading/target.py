@@ -78,9 +78,9 @@ def _numbers(found: FileTable, cells: pl.Series, unit: str | None) -> Floats:
     if code:
         raise ReadError(
             Note(
-                f"The target {name!r} holds {code.value:g} {code.n_cells:,} times, far from its other values.",
+                f"The target {name!r} holds {code.value:.15g} {code.n_cells:,} times, far from its other values.",
                 "If that stands for missing, use {}; if it is a real value, use {}.",
-                (Setting("missing", f"{code.value:g}"), Setting("missing", NO_CODES)),
+                (Setting("missing", f"{code.value:.15g}"), Setting("missing", NO_CODES)),
             )
         )
     return numbers

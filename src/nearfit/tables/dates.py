@@ -41,7 +41,7 @@ _DATE = re.compile(
     rf"(?:[-/., ]+(?P<last>[0-9]{{1,4}}))?(?:(?:t|,?\s+){_CLOCK})?"
 )
 _ISO = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}([T ]([01][0-9]|2[0-3]):[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?)?")
-_COMPACT = re.compile(r"((?:19|20)[0-9]{2})([0-9]{2})([0-9]{2})")
+_COMPACT = re.compile(r"((?:19|20)[0-9]{2})([0-9]{2})([0-9]{2})(?:[.,]0+)?")
 _DAY_NUMBER = re.compile(r"[1-7][0-9]{4}([.,][0-9]+)?")
 _DURATION = re.compile(r"(-?[0-9]+) days?,? \+?([0-9]{1,2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)")
 
@@ -153,6 +153,11 @@ def read_known_date(cell: str) -> tuple[int, int, int]:
 def is_compact_date(cell: str) -> bool:
     """Whether a cell is a real day written as 20200131."""
     return bool(_COMPACT.fullmatch(cell)) and read_known_date(cell)[0] != NAT
+
+
+def month_number(cell: str) -> int | None:
+    """From 1 to 12 for the name of a month, or its first three letters."""
+    return _MONTHS.get(cell[:3].lower()) if cell.isalpha() else None
 
 
 def read_time(cell: str) -> float:

@@ -151,8 +151,12 @@ class Typist:
             return self._without_codes(column, cells.values.astype(np.float64, copy=cells.is_shared))
         written = Written(cells.text())
         dates = self._dates(raw, column, written)
-        if (np.isnat(dates.clock) & written.filled()).any():
-            raise ValueError(f"Column {column.name!r} held dates in training, but now holds numbers.")
+        unread = np.flatnonzero(np.isnat(dates.clock) & written.filled())
+        if len(unread):
+            (number,) = written.cells_at(unread[:1])
+            raise ValueError(
+                f"Column {column.name!r} held dates in training, but now holds {number}, which is no date."
+            )
         return dates
 
     def _without_codes(self, column: Column, values: Floats) -> Floats:

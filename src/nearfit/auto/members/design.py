@@ -56,6 +56,11 @@ class LinearFeatures:
         mostly_indicators = n_indicators > 10 * (len(encoding.features) - n_indicators)
         return cls(encoding, blocks, mostly_indicators and n_indicators * task.n_rows > _MOST_DENSE_INDICATORS)
 
+    @property
+    def has_bends(self) -> bool:
+        """Whether any number is more than a straight line."""
+        return any(feature.kind == "bend" for feature in self.encoding.features)
+
     def _check_state(self) -> None:
         require(all(kept is None or kept.ndim == 1 for kept in self.blocks.values()), "its features are not a list")
 

@@ -12,7 +12,7 @@ from nearfit.auto.preparation import Prepared
 from nearfit.auto.target import Target
 from nearfit.auto.task import Task
 from nearfit.encoding.numbers import NumberColumn
-from nearfit.encoding.styles import CURVED, PLAIN_LINEAR, STRAIGHT, Style
+from nearfit.encoding.styles import CURVED, PLAIN_LINEAR, STRAIGHT
 from nearfit.linear.design import Design, dense
 from nearfit.linear.heldout import HeldOutRidge
 from nearfit.linear.scores import linear_scores
@@ -62,6 +62,17 @@ def _is_exact(task: Task, selection: Selection) -> bool:
     return bool(selection.mean.min() < _EXACT * task.regressands.var(axis=0).mean())
 
 
+def _curved_features(task: Task) -> list[LinearFeatures]:
+    """Every number with bends, and also all but the time. Its trend then goes on, beside the bends of the seasons."""
+    curved = LinearFeatures.of(task, CURVED)
+    encoding = curved.encoding
+    pairs = zip(encoding.features, encoding.sources, strict=True)
+    kept = [feature for feature, column in pairs if not (feature.kind == "bend" and task.is_the_time(column))]
+    if len(kept) == len(encoding.features):
+        return [curved]
+    return [curved, replace(curved, encoding=replace(encoding, features=kept))]
+
+
 def _in_own_units(features: LinearFeatures, solution: Solution) -> dict[str, list[float]]:
     """The intercepts and the table's coefficients, taken back from standardised features to the columns' units."""
     encoding = features.encoding
@@ -108,7 +119,7 @@ class Linear(Member):
     def tune(cls, task: Task) -> list[Self]:
         if task.intake.holds_objects:
             return []
-        straight = cls._tune_in_style(task, PLAIN_LINEAR if task.settings.plain else STRAIGHT)
+        straight = cls._tune_on(task, LinearFeatures.of(task, PLAIN_LINEAR if task.settings.plain else STRAIGHT))
         columns = task.preparation.columns.columns
         n_bends = sum(column.n_bends for column in columns if isinstance(column, NumberColumn))
         has_sparse_blocks = any(map(sparse.issparse, task.rows.blocks.values()))
@@ -119,15 +130,16 @@ class Linear(Member):
             or not 0 < n_bends < _MOST_BENDS
         ):
             return [straight]
-        curved = cls._tune_in_style(task, CURVED)
+        curved = min(
+            (cls._tune_on(task, own) for own in _curved_features(task)), key=lambda own: own.selection.mean.min()
+        )
         if curved.selection.mean.min() < (1 - _LEAST_GAIN_FROM_BENDS) * straight.selection.mean.min():
             return [replace(curved, slopes=straight.slopes)]
         return [straight]
 
     @classmethod
-    def _tune_in_style(cls, task: Task, style: Style) -> Self:
+    def _tune_on(cls, task: Task, features: LinearFeatures) -> Self:
         target = task.target
-        features = LinearFeatures.of(task, style)
         X = features.matrix(task.rows)
         ridge = HeldOutRidge(
             Design(X, task.regressands, task.weights, True), None if task.settings.plain else _alphas(X), task.folds
@@ -146,7 +158,7 @@ class Linear(Member):
             means=_means(X),
             alpha=alpha,
             selection=selection,
-            slopes={} if style.bends else _in_own_units(features, solution),
+            slopes={} if features.has_bends else _in_own_units(features, solution),
         )
 
     def refit(self, task: Task) -> Self:

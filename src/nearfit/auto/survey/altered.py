@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearfit.auto.survey.copies import are_many, components, nearest_others, row_hashes, sets_of
+from nearfit.auto.survey.copies import TIMES_AS_OFTEN_EQUAL, are_many, components, nearest_others, row_hashes, sets_of
 from nearfit.auto.target import Target
 from nearfit.runtime.arrays import Array, Bools, Floats, Ints
 from nearfit.search.metrics import Metric
@@ -24,8 +24,6 @@ _GAP = 0.34
 _MOST_DISAGREEMENT = 0.05
 # Chance gives a few rows a near miss. It takes this share of the rows to show anything else.
 _LEAST_SHARE = 0.05
-# Equal targets mark copies if they are this many times commoner in a row's nearest neighbour than in its farthest.
-_TIMES_CHANCE = 20
 # Rounding makes neighbours' targets equal too, unless the nearest unequal one is this many steps away.
 _STEPS_BEYOND_ROUNDING = 5
 
@@ -64,7 +62,7 @@ def _sharing_targets(X: Floats, y: Array, sample: Ints) -> AlteredCopies | None:
     gaps = np.abs(y[nearest_others(index, X, sample).rows] - y[sample, None])
     is_equal = gaps == 0
     n_near, n_far = int(is_equal[:, 0].sum()), int(is_equal[:, -1].sum())
-    if n_near < _TIMES_CHANCE * n_far or not are_many(n_near, n_near / len(sample), _LEAST_SHARE):
+    if n_near < TIMES_AS_OFTEN_EQUAL * n_far or not are_many(n_near, n_near / len(sample), _LEAST_SHARE):
         return None
     usual_step = np.median(np.diff(np.unique(y)))
     usual_gap = np.median(np.take_along_axis(gaps, is_equal.argmin(axis=1, keepdims=True), axis=1))

@@ -23,12 +23,15 @@ _NEIGHBOURS = 12
 _GAP = 0.3
 _LARGEST_NOISE = 0.06
 _TIMES_CHANCE = 3
+_TIMES_CHANCE_REPEATS = 2
 _FEWEST_SETS = 3
 _LEAST_SHARE = 0.01
 _BAND = 0.7
 _STRAYS = 0.1
 # Copies' targets differ by at most this share of what those of the next rows do.
 _MOST_DISAGREEMENT = 0.25
+# Equal numbers as targets mark copies if they are this many times commoner there than in other neighbours.
+TIMES_AS_OFTEN_EQUAL = 20
 _CELLS_AT_ONCE = 1 << 22
 
 
@@ -128,6 +131,17 @@ def _stand_apart(rows: Floats, next_rows: Floats, radius: float) -> bool:
     return bool(np.mean(n_differing >= min(2, rows.shape[1])) > 0.5)
 
 
+def _share_rare_numbers(y: Floats, of_copies: Floats, of_next_rows: Floats) -> bool:
+    """Whether most rows have exactly their copies' targets, and hardly any has that of the next row."""
+    share_equal = np.mean(y == of_copies)
+    return bool(share_equal > 0.5 and share_equal > TIMES_AS_OFTEN_EQUAL * np.mean(y == of_next_rows))
+
+
+def _n_repeats_by_chance(X: Floats) -> int:
+    """How many rows repeat an earlier one once each column has been shuffled."""
+    return len(X) - len(np.unique(row_hashes(np.random.default_rng(0).permuted(X, axis=0))))
+
+
 def components(neighbours: Ints, is_copy: Bools) -> Ints:
     """A code for each row, shared by those that a chain of copies joins. Both arguments are (n_rows, n_neighbours)."""
     starts, places = np.nonzero(is_copy)
@@ -155,6 +169,9 @@ def find_copies(X: Floats, y: Array, target: Target, spread: float) -> Copies | 
         if not are_many(len(lines), len(lines) / len(sample)):
             return False
         rows, next_rows = firsts[sample[lines]], firsts[neighbours[lines, n_near[lines]]]
+        share_rare_numbers = not target.n_classes and _share_rare_numbers(y[rows], y[copy_rows], y[next_rows])
+        if share_rare_numbers and len(X) - len(firsts) > _TIMES_CHANCE_REPEATS * _n_repeats_by_chance(X):
+            return True
         from_copy, from_next = (target.differences(y[rows], y[others]).mean() for others in (copy_rows, next_rows))
         return from_copy <= _MOST_DISAGREEMENT * from_next and _stand_apart(X[rows], X[next_rows], radius)
 

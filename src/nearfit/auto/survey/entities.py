@@ -17,7 +17,7 @@ _INDIVIDUALS = frozenset([
     "account", "animal", "author", "borrower", "client", "cust", "customer", "device", "donor", "driver", "email",
     "emp", "employee", "household", "individual", "member", "mrn", "participant", "pat", "patient", "person", "pid",
     "player", "ptid", "respondent", "session", "speaker", "student", "subj", "subject", "uid", "user", "username",
-    "usubj", "worker",
+    "usubj", "worker", "bird", "chick", "cow", "dog", "mouse", "pig", "rat",
 ])  # fmt: skip
 _NAMING = frozenset(["code", "id", "identifier", "key", "name", "nbr", "no", "nr", "num", "number", "ref"])
 # These stay the same few, whatever they are called by.
@@ -76,6 +76,12 @@ def _looks_like_an_identifier(name: str, cells: Cells) -> bool:
     counts = not isinstance(cells, Text) and words & {"num", "number"} and not name.lower().endswith(("num", "number"))
     has_opaque_codes = isinstance(cells, Text) and all(map(_OPAQUE_CODE.fullmatch, cells.distinct[:100]))
     return bool(ID_NAME.fullmatch(name) or (names_an_individual and not counts) or has_opaque_codes)
+
+
+def holds_repeated_ids(name: str, cells: Cells) -> bool:
+    """Whether a column is named as an ID, and has whole numbers that repeat."""
+    codes = codes_of(cells) if "id" in words_of(name) else None
+    return codes is not None and len(codes) >= _FEWEST_ROWS_EACH * (codes.max() + 1)
 
 
 def _n_pairs(codes: Ints, groups: Ints) -> int:

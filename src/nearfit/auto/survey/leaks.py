@@ -46,11 +46,11 @@ def _gaps_predict(gaps: Bools, y: Array) -> bool:
 
 
 def find_leaks(table: Table, roles: dict[str, Role], y: Array, target: Target) -> list[str]:
-    """A finding for each such column."""
+    """A finding for each such column among those that have `roles`."""
     if table.n_rows < _FEWEST_ROWS:
         return []
     rows = np.random.default_rng(0).permutation(sample_rows(table.n_rows, _SAMPLE_ROWS))
-    used = [name for name in table.columns if roles[name] not in (*UNUSED_ROLES, "vector", "entity")]
+    used = [name for name, role in roles.items() if role not in (*UNUSED_ROLES, "vector", "entity")]
     findings = []
     for name in used[:_MOST_COLUMNS]:
         cells = table.columns[name]

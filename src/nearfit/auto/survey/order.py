@@ -39,7 +39,7 @@ def runs_down_the_table(times: Floats) -> bool:
     return runs_one_way and bool(is_known.mean() >= 0.5)
 
 
-def runs_within(times: Floats, entities: Iterable[Ints]) -> bool:
+def runs_within(times: Floats, entities: Iterable[Ints], *, strictly: bool = False) -> bool:
     """Whether such times run one way among the rows of each of some kind of entity."""
     is_known = ~np.isnan(times)
     if is_known.mean() < 0.5:
@@ -49,7 +49,7 @@ def runs_within(times: Floats, entities: Iterable[Ints]) -> bool:
         by_entity = np.argsort(codes[is_known], kind="stable")
         stays = np.diff(codes[is_known][by_entity]) == 0
         share, n_steps = _one_way_share(np.diff(times[by_entity])[stays])
-        if share >= _ONE_WAY_WITHIN_ENTITIES and n_steps >= _MANY_STEPS:
+        if share >= (1 if strictly else _ONE_WAY_WITHIN_ENTITIES) and n_steps >= _MANY_STEPS:
             return True
     return False
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -10,9 +11,9 @@ from nearfit.auto.holdout import Holdout
 from nearfit.auto.intake import Inputs, Intake
 from nearfit.auto.lookup import CopySpace
 from nearfit.auto.survey import order
-from nearfit.auto.survey.calendar import find_calendar, times_of
+from nearfit.auto.survey.calendar import Calendar, times_of
 from nearfit.auto.survey.copies import Copies
-from nearfit.auto.survey.entities import as_text, codes_of, find_entities
+from nearfit.auto.survey.entities import as_text, codes_of, find_entities, holds_repeated_ids
 from nearfit.auto.survey.leaks import find_leaks
 from nearfit.auto.target import Target
 from nearfit.encoding.roles import UNUSED_ROLES, Role
@@ -35,8 +36,8 @@ class Plan:
 
     Attributes
     ----------
-    time : str or None
-        The column that orders the rows.
+    times : list of str
+        The columns that order the rows, from the coarsest, if any do.
     other_dates : dict of str to ndarray of shape (n_rows,)
         The moments of columns of dates that run in no order.
     entity : str or None
@@ -49,7 +50,7 @@ class Plan:
     y: Array
     holdout: Holdout
     findings: list[str] = field(default_factory=list)
-    time: str | None = None
+    times: list[str] = field(default_factory=list)
     other_dates: dict[str, Ints] = field(default_factory=dict)
     entity: str | None = None
     among_known: Holdout | None = None
@@ -59,6 +60,11 @@ class Plan:
     def table(self) -> Table:
         """All the columns."""
         return self.inputs.table
+
+    @property
+    def time(self) -> str | None:
+        """The first of the `times`."""
+        return self.times[0] if self.times else None
 
     def _having(self, *roles: str) -> list[str]:
         return [name for name, role in self.roles.items() if role in roles]
@@ -95,13 +101,17 @@ class Plan:
         candidates = (codes_of(self.table.columns[name]) for name in self._having("category", "number"))
         yield from islice((codes for codes in candidates if codes is not None), _MOST_ENTITY_COLUMNS)
 
+    @cached_property
+    def _calendar(self) -> Calendar:
+        return Calendar(self.table, self._entity_codes())
+
     def find_time(self) -> list[str]:
         """The first column of dates that runs in the rows' order, or else the numbers that tell the time, if any."""
         for name in self._having("date"):
             times = times_of(self.table, [name])
             if order.runs_down_the_table(times) or order.runs_within(times, self._entity_codes()):
                 return [name]
-        return find_calendar(self.table, self._entity_codes())
+        return self._calendar.order()
 
     def named_time(self, wanted: str) -> list[str]:
         """The column that the user says orders the rows, and any finer ones, such as the month after a year."""
@@ -111,7 +121,7 @@ class Plan:
         cells = self.table.columns[name]
         if isinstance(cells, Text) or gaps_in(cells).all():
             raise ValueError(f"The column {name!r} must hold dates or numbers to order the rows by.")
-        return find_calendar(self.table, self._entity_codes(), first=name)
+        return self._calendar.with_finer(name)
 
     def order_by(self, names: list[str]) -> None:
         """Choose and score forwards along some columns, from the coarsest, if they have enough moments."""
@@ -126,15 +136,30 @@ class Plan:
                 "without regard to it, so the estimate is for rows like these and not for later ones."
             )
             return
-        self.time, self.holdout = names[0], forwards
-        self.findings.append(f"{title} orders the rows, so each held-out row was predicted from earlier ones only.")
+        self.times, self.holdout = names, forwards
+        self.findings.append(
+            f"{title} orders the rows, so each held-out row was predicted from earlier ones only. If new rows will not "
+            "be later ones, set the time to none."
+        )
 
     def note_other_dates(self) -> None:
         """List the dates whose latest rows may be harder to predict."""
-        for name in self._having("date")[:_MOST_OTHER_DATES]:
-            moments = order.moments_of(times_of(self.table, [name]))
+        readings = [[name] for name in self._having("date")] or [self._calendar.possible_order()]
+        for names in filter(None, readings[:_MOST_OTHER_DATES]):
+            moments = order.moments_of(times_of(self.table, names))
             if moments.max() >= _FEWEST_OTHER_MOMENTS:
-                self.other_dates[name] = moments
+                self.other_dates[names[0]] = moments
+
+    def _read_as_text(self, name: str, role: Role) -> None:
+        self.roles[name] = role
+        columns = self.table.columns | {name: as_text(self.table.columns[name])}
+        self.inputs = replace(self.inputs, table=Table(self.table.n_rows, columns))
+
+    def read_codes_as_categories(self) -> None:
+        """Whole numbers that are named as IDs, and repeat, have no size."""
+        for name in self._having("number"):
+            if holds_repeated_ids(name, self.table.columns[name]):
+                self._read_as_text(name, "category")
 
     def hold_out_entities(self) -> None:
         """If a column is a repeated identifier, keep it from the main model, and hold its rows out together."""
@@ -144,9 +169,7 @@ class Plan:
         if found is None or not self._has_features_besides(found[0]):
             return
         self.entity, codes = found
-        self.roles[self.entity] = "entity"
-        columns = self.table.columns | {self.entity: as_text(self.table.columns[self.entity])}
-        self.inputs = replace(self.inputs, table=Table(self.table.n_rows, columns))
+        self._read_as_text(self.entity, "entity")
         self.among_known = replace(self.holdout, groups=None)
         self.holdout = replace(self.holdout, groups=codes if groups is None else groups)
 
@@ -179,7 +202,10 @@ class Plan:
                 self.hold_out_entities()
             if self.holdout.rows_are_independent:
                 self.hold_out_copies()
-        self.findings += find_leaks(self.table, self.roles, self.y, self.target)
+        if is_a_table:
+            self.read_codes_as_categories()
+        roles_but_time = {name: role for name, role in self.roles.items() if name not in self.times}
+        self.findings += find_leaks(self.table, roles_but_time, self.y, self.target)
 
 
 def survey(intake: Intake, inputs: Inputs, target: Target, y: Array, holdout: Holdout, time: str | None) -> Plan:
