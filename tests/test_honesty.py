@@ -361,11 +361,13 @@ def test_the_latest_of_shuffled_years_are_tried_too():
 
 
 def test_intervals_widen_beyond_dates_that_are_in_no_order():
-    X, y = monthly(72)
-    dates = pd.to_datetime(X.assign(day=1)).to_frame("sold")
-    rows = np.random.default_rng(0).permutation(600)
-    widths = np.diff(AutoRegressor(model="knn").fit(dates.iloc[rows], y[rows]).predict_interval(dates)).ravel()
-    assert widths[660:].min() > 3 * widths[:600].max()
+    rng = np.random.default_rng(0)
+    days = np.append(rng.permutation(600), np.arange(600, 720))
+    X = pd.DataFrame({"sold": START + days * DAY})
+    y = 100 + 0.1 * days + rng.normal(size=len(days))
+    # The vote cannot follow the trend, so only wider intervals can hold the later rows.
+    low, high = AutoRegressor(model="knn").fit(X[:600], y[:600]).predict_interval(X[600:]).T
+    assert np.mean((low <= y[600:]) & (y[600:] <= high)) > 0.8
 
 
 def test_copies_among_few_discrete_columns_show_by_their_targets():
