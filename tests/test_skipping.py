@@ -14,8 +14,7 @@ from nearfit import KNeighborsRegressorCV
 from nearfit.runtime.threads import using_threads
 from nearfit.search.dense import points
 from nearfit.search.dense.index import DenseIndex
-from nearfit.search.dense.processor import available_screens
-from nearfit.search.dense.screen import Costs
+from nearfit.search.dense.processor import INSTRUCTION_SETS, available_screens
 from nearfit.search.dense.skipping import probe
 from nearfit.search.dense.skipping.cells import Census, Centres, Walls
 from nearfit.search.dense.skipping.prefix import Prefix, ShortRows
@@ -35,7 +34,7 @@ def clustered(n_rows, width, seed=0):
 
 @pytest.fixture
 def shortest_prefix(monkeypatch):
-    monkeypatch.setattr(probe, "_WHOLE_ROW_COSTS", Costs(per_cell=0, per_row=0))
+    monkeypatch.setattr(probe, "_prefix_costs", lambda *_: probe._PrefixCosts(per_column=1, per_whole_row=0))
     monkeypatch.setattr(probe, "_ROWS_PER_CELL", 8)
 
 
@@ -110,7 +109,7 @@ def test_the_probe_chooses_cells_for_clusters_and_not_for_noise(width):
 
 
 def test_single_queries_earn_cells_and_keep_their_answers():
-    X, Q = np.split(clustered(31_500, 200), [30_000])
+    X, Q = np.split(clustered(41_500, 400), [40_000])
     index = DenseIndex(X, points.EUCLIDEAN)
     one_by_one = [index.query(query[None], 3).rows[0] for query in Q]
     assert index.route(Q[:1], 3) == "cells"
@@ -144,9 +143,9 @@ def test_cells_take_under_half_the_size_of_the_rows():
     assert peak < X.nbytes / 2
 
 
-@pytest.mark.parametrize("on_avx2", sorted({False, "avx2" in available_screens()}))
-def test_the_dot_product_of_whole_codes_is_exact(on_avx2):
-    dot = dot_product(on_avx2=on_avx2)
+@pytest.mark.parametrize("name", available_screens())
+def test_the_dot_product_of_whole_codes_is_exact(name):
+    dot = dot_product(next(candidate for candidate in INSTRUCTION_SETS if candidate.name == name))
     multiply = numba.njit(lambda left, right: dot(np.int64(left.ctypes.data), np.int64(right.ctypes.data), len(left)))
     rng = np.random.default_rng(0)
     codes = np.array([np.full(320, 127), np.full(320, -127), np.zeros(320), *rng.integers(-127, 128, (3, 320))], "i1")

@@ -165,7 +165,10 @@ class Planner:
         cells_plan = self._cells_plan(queries, k)
         least_saving = 0.0 if self._rows.layout else _LEAST_SAVING_BY_CELLS
         replaces_the_screen = self._rows.layout is not None and best.route == "screen"
-        is_cheaper = cells_plan.ns_for(n_expected) < (1 - least_saving) * best.ns_for(n_expected)
+        # The screen and the cells confirm as many neighbours, so a large k must not hide what the cells save.
+        ns_in_common = n_expected * k * self._rows.screen.costs.per_neighbour if best.route == "screen" else 0.0
+        ns_saved = best.ns_for(n_expected) - cells_plan.ns_for(n_expected)
+        is_cheaper = ns_saved > least_saving * (best.ns_for(n_expected) - ns_in_common)
         return cells_plan if is_cheaper or replaces_the_screen else best
 
     def _ns_per_screened_query(self, k: int, n_queries: int = STRIP) -> float:

@@ -23,6 +23,7 @@ class Costs(NamedTuple):
     per_row: float = 0.1
     per_neighbour: float = 100.0  # a coarser screen confirms more rows for each neighbour
     power_factor: float = 10.0  # how many times dearer a cell is under Minkowski distance
+    per_whole_cell: float = 0.04  # in a row that is multiplied alone, and not in a tile
 
 
 class Screen(NamedTuple):

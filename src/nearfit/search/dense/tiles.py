@@ -85,6 +85,13 @@ def _no_set_up(context: Context, builder: Builder) -> None:
     return None
 
 
+def _portable_signed_products(builder: Builder, left: Value, right: Value) -> Value:
+    """The products, summed in pairs. LLVM knows this pattern for every processor."""
+    products = builder.mul(*(builder.sext(codes, Vector(I32, VECTOR_BYTES)) for codes in (left, right)))
+    evens, odds = (llvm.shuffle(builder, products, products, range(first, VECTOR_BYTES, 2)) for first in range(2))
+    return builder.add(evens, odds)
+
+
 class InstructionSet(NamedTuple):
     """All that the Euclidean screen needs to know of a processor."""
 
@@ -95,6 +102,8 @@ class InstructionSet(NamedTuple):
     costs: Costs
     narrowest: int = 1  # the fewest columns for which it beats the next set
     set_up: Callable[[Context, Builder], None] = _no_set_up  # emitted at the start of each call
+    # From two vectors of 64 codes, each from -127 to 127, a vector of integers that add up to their dot product.
+    signed_products: Callable[[Builder, Value, Value], Value] = _portable_signed_products
 
 
 def _row_term(builder: Builder, strip: Strip, term: int, half: int) -> Value:

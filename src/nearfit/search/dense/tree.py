@@ -60,14 +60,17 @@ class _Subtree(NamedTuple):
 @kernel
 def _fill_root(space: Space, points: Points, rows: Ints, start: int, stop: int, matrix: Floats) -> None:
     """Lay rows out as the root's matrix. The last leaf is padded with copies that have row number -1."""
-    placed = np.empty(len(space.centre), np.float32)
+    placed = np.empty((LANES, len(space.centre)), np.float32)
     row_numbers = matrix[points.width].view(np.int32)
-    for place in range(start, stop):
-        row = rows[min(place, len(rows) - 1)]
-        place_row(space, points, row, placed, 0)
+    # Whole cache lines are written, since the columns of a wide matrix push one another out of the cache.
+    for first in range(start, stop, LANES):
+        for lane, place in enumerate(range(first, first + LANES)):
+            row = rows[min(place, len(rows) - 1)]
+            place_row(space, points, row, placed, lane * placed.shape[1])
+            row_numbers[place] = row if place < len(rows) else -1
         for column in range(points.width):
-            matrix[column, place] = placed[column]
-        row_numbers[place] = row if place < len(rows) else -1
+            for lane in range(LANES):
+                matrix[column, first + lane] = placed[lane, column]
 
 
 @inlined

@@ -9,6 +9,7 @@ from numba.core.cgutils import for_range
 
 from nearfit.runtime.lanes import LANES
 from nearfit.runtime.llvm import I8, I64, VOID, Builder, Context, Value, call, has_feature, pointer
+from nearfit.search.dense.instruction_sets.vnni import VNNI
 from nearfit.search.dense.screen import Costs
 from nearfit.search.dense.tiles import (
     FLOATS,
@@ -97,7 +98,8 @@ AMX = InstructionSet(
     is_available=_is_available,
     packing=Packing(query_levels=127, query_offset=128, width_unit=_LINE_BYTES),
     product=_product,
-    costs=Costs(per_cell=0.001),
+    costs=Costs(per_cell=0.001, per_whole_cell=VNNI.costs.per_whole_cell),
     narrowest=48,  # Below this, padding rows to 64 columns costs more than AMX gains.
     set_up=_set_up,
+    signed_products=VNNI.signed_products,  # Every processor with AMX has VNNI.
 )

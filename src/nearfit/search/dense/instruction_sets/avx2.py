@@ -89,11 +89,17 @@ def _some_products(builder: Builder, strip: Strip, queries: range, half: int) ->
     return products
 
 
-def signed_products(builder: Builder, left: Value, right: Value) -> Value:
-    """The products of two segments of codes from -127 to 127, summed in fours. One's signs move to the other."""
-    sizes = call(builder, "llvm.abs.v32i8", left.type, left, llvm.I1(0))
-    signed = call(builder, "llvm.x86.avx2.psign.b", right.type, right, left)
-    return _widened(builder, call(builder, "llvm.x86.avx2.pmadd.ub.sw", _SHORT_SUMS, sizes, signed))
+def _signed_products(builder: Builder, left: Value, right: Value) -> Value:
+    """One factor must be unsigned, so its signs move to the other."""
+    sums = _WIDE_SUMS(None)
+    for first in (0, _REGISTER_BYTES):
+        lanes = range(first, first + _REGISTER_BYTES)
+        left_half, right_half = (llvm.shuffle(builder, codes, codes, lanes) for codes in (left, right))
+        sizes = call(builder, "llvm.abs.v32i8", left_half.type, left_half, llvm.I1(0))
+        signed = call(builder, "llvm.x86.avx2.psign.b", right_half.type, right_half, left_half)
+        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", _SHORT_SUMS, sizes, signed)
+        sums = builder.add(sums, _widened(builder, pairs))
+    return sums
 
 
 AVX2 = InstructionSet(
@@ -102,4 +108,5 @@ AVX2 = InstructionSet(
     packing=Packing(query_levels=63, query_offset=64, width_unit=4, short_sums=True),
     product=by_four_queries(_some_products),
     costs=Costs(per_cell=0.008, per_row=0.25, per_neighbour=250),
+    signed_products=_signed_products,
 )

@@ -25,6 +25,8 @@ _MOST_SHORT_SHARE = 1 / 3
 _USUAL_SHORT_WIDTH = 96
 # For choosing the short width, before there are cells.
 _USUAL_SHARE_VISITED = 0.5
+# The cells outlive the search that builds them, so they are taken to serve at least this many queries for each row.
+_FEWEST_QUERIES_PER_ROW = 0.25
 # A sample's cells are tighter than the real ones, and codes blur the bounds. A limit this much longer allows for both.
 _BLUR = 1.1
 
@@ -43,7 +45,7 @@ _NS_PER_BOUND = 3.0
 _NS_PER_QUERY = 1500
 _NS_TO_PROBE = 5_000_000
 _PROBE_PASSES = 6
-_WHOLE_ROW_COSTS = Costs(per_cell=0.04, per_row=30)
+_NS_PER_WHOLE_ROW = 30  # besides its cells
 
 
 class Sketch(NamedTuple):
@@ -129,8 +131,25 @@ def _with_rest(coordinates: Floats, squares: Floats) -> Floats:
     return np.column_stack([coordinates, rests])
 
 
+class _PrefixCosts(NamedTuple):
+    """The nanoseconds that a prefix's width trades against each other."""
+
+    per_column: float  # of the prefix, for each pair of a query and a row
+    per_whole_row: float  # that the prefix does not rule out
+
+
+def _prefix_costs(points: Points, n_queries: int, costs: Costs) -> _PrefixCosts:
+    n_served = max(n_queries, _FEWEST_QUERIES_PER_ROW * points.n_rows)
+    n_shortened_per_pair = 1 / n_served + 1 / points.n_rows
+    ns_to_shorten_and_score = (points.width + _n_cells(points.n_rows)) * _NS_PER_PRODUCT
+    return _PrefixCosts(
+        per_column=_USUAL_SHARE_VISITED * costs.per_cell + n_shortened_per_pair * ns_to_shorten_and_score,
+        per_whole_row=_NS_PER_WHOLE_ROW + points.width * costs.per_whole_cell,
+    )
+
+
 def _choose_prefix(
-    sample: Floats, squares: Floats, limits: Floats, place: int, costs: Costs, points: Points
+    sample: Floats, squares: Floats, limits: Floats, place: int, costs: _PrefixCosts, points: Points
 ) -> tuple[Prefix | None, Floats]:
     """The cheapest prefix under limits[:, place], and what each limit spends on whole rows for each row stored.
 
@@ -143,15 +162,14 @@ def _choose_prefix(
         return None, np.zeros(n_limits)
     directions = principal_directions(sample[n_queries:], squares[n_queries:], short_widths[-1] - 1)
     coordinates = sample @ directions
-    ns_per_whole_row = _WHOLE_ROW_COSTS.per_row + width * _WHOLE_ROW_COSTS.per_cell
     ns_on_whole_rows: dict[int, Floats] = {width: np.zeros(n_limits)}
     for short_width in short_widths:
         short = _with_rest(coordinates[:, : short_width - 1], squares)
         shares_left = _shares_within(_distances(short[:n_queries], short[n_queries:]), limits)
-        ns_on_whole_rows[short_width] = shares_left * ns_per_whole_row
+        ns_on_whole_rows[short_width] = shares_left * costs.per_whole_row
 
     def ns_per_row(short_width: int) -> float:
-        return float(_USUAL_SHARE_VISITED * short_width * costs.per_cell + ns_on_whole_rows[short_width][place])
+        return float(short_width * costs.per_column + ns_on_whole_rows[short_width][place])
 
     best = min(ns_on_whole_rows, key=ns_per_row)
     if best == width:
@@ -178,7 +196,8 @@ def sketch(space: Space, points: Points, queries: Points, k: int, costs: Costs) 
     ks = np.maximum(ranks, 1) * (n_rows / n_sampled)
     limits = ordered[:, ranks]
     place = min(int(np.searchsorted(ks, k)), len(ks) - 1)
-    prefix, ns_on_whole_rows = _choose_prefix(rows, row_squares, limits, place, costs, points)
+    prefix_costs = _prefix_costs(points, queries.n_rows, costs)
+    prefix, ns_on_whole_rows = _choose_prefix(rows, row_squares, limits, place, prefix_costs, points)
 
     short = rows if prefix is None else prefix.shorten(rows, row_squares).values
     sample = ShortRows(short[n_queries:], np.zeros(n_sampled, np.float32))

@@ -17,7 +17,7 @@ from nearfit.search.dense.shortlist import Search, admit, is_too_coarse
 from nearfit.search.dense.sifting import SLACK, Operands, complete_terms, new_scratch, tile_loop, update_threshold
 from nearfit.search.dense.skipping.layout import Layout
 from nearfit.search.dense.skipping.prefix import short_rows
-from nearfit.search.dense.skipping.whole_codes import WholeCodes, WholeQueries, encode_whole_queries, whole_bounds
+from nearfit.search.dense.skipping.whole_codes import WholeCodes, WholeQueries, encode_whole_queries, whole_bounder
 from nearfit.search.dense.tiles import CEILING, ERROR, QUERY_TERMS, STRIP, THRESHOLD, InstructionSet, set_up_step
 
 # In each round a query visits the cells whose bounds are within this share of its limit. The first round takes only its
@@ -45,18 +45,23 @@ class _Batch(NamedTuple):
     cells: Ints  # (n_cells,) from the nearest to the batch as a whole. A *turn* is one of them in one round.
 
 
-@inlined
-def _admit_stored(
-    search: Search, stored: _Stored, slot: int, first_place: int, lower: Lanes, upper: Lanes, ceiling: float
-) -> bool:
-    """`admit` a panel of stored rows. Short rows give no upper bound, so those that pass are bounded again whole."""
-    rows = load(stored.row_numbers, first_place)
-    wanted = (rows >= 0) & (lower <= search.shortlist.limits[slot])
-    if stored.whole.stride:
-        whole_lower, upper = whole_bounds(stored.whole, stored.whole_queries, slot, first_place, wanted)
-        lower = larger(lower, whole_lower)
-        ceiling = stored.whole_queries.terms[slot, CEILING]
-    return admit(search.shortlist, slot, lower, upper, ceiling, rows, wanted)
+def _admit_step(instruction_set: InstructionSet) -> Callable[..., bool]:
+    whole_bounds = whole_bounder(instruction_set)
+
+    @inlined
+    def admit_stored(
+        search: Search, stored: _Stored, slot: int, first_place: int, lower: Lanes, upper: Lanes, ceiling: float
+    ) -> bool:
+        """`admit` a panel of stored rows. Short rows give no upper bound, so those that pass are bounded whole."""
+        rows = load(stored.row_numbers, first_place)
+        wanted = (rows >= 0) & (lower <= search.shortlist.limits[slot])
+        if stored.whole.stride:
+            whole_lower, upper = whole_bounds(stored.whole, stored.whole_queries, slot, first_place, wanted)
+            lower = larger(lower, whole_lower)
+            ceiling = stored.whole_queries.terms[slot, CEILING]
+        return admit(search.shortlist, slot, lower, upper, ceiling, rows, wanted)
+
+    return admit_stored
 
 
 @inlined
@@ -87,7 +92,7 @@ def _gather_visitors(limits: Floats, batch: _Batch, cell: int, share: float, ope
 @cache
 def _visit_kernel(instruction_set: InstructionSet) -> Callable[[Search, Operands, _Stored, _Batch, int, int], bool]:
     set_up = set_up_step(instruction_set.set_up)
-    sift_tiles = tile_loop(instruction_set, _admit_stored)
+    sift_tiles = tile_loop(instruction_set, _admit_step(instruction_set))
 
     @variant(instruction_set.name)
     def visit(

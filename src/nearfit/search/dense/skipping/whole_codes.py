@@ -1,5 +1,6 @@
 """Whole rows at one byte a column, for a closer look at the few that a prefix does not rule out."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,19 +9,18 @@ from numba.core.cgutils import alloca_once_value, for_range
 
 from nearfit.runtime import llvm
 from nearfit.runtime.arrays import Array, Floats, Ints, aligned_zeros, round_up, spans
-from nearfit.runtime.jit import inlined
+from nearfit.runtime.jit import pasted
 from nearfit.runtime.lanes import LANES, Lanes, load, lowest_bit
 from nearfit.runtime.llvm import I8, I32, I64, Builder, Context, Intrinsic, Signature, Value, Values, Vector
 from nearfit.runtime.threads import thread_map
 from nearfit.search.dense.codes import encode_into, encode_queries
-from nearfit.search.dense.instruction_sets.avx2 import AVX2, signed_products
 from nearfit.search.dense.points import Points
 from nearfit.search.dense.shortlist import Search
 from nearfit.search.dense.sifting import SLACK, bounds_of
 from nearfit.search.dense.space import Space
-from nearfit.search.dense.tiles import ERROR, SCALE, SEGMENT, SQUARE, Packing
+from nearfit.search.dense.tiles import ERROR, SCALE, SQUARE, VECTOR_BYTES, InstructionSet, Packing
 
-_SIGNED_BYTES = Packing(query_levels=127, query_offset=0, width_unit=SEGMENT)
+_SIGNED_BYTES = Packing(query_levels=127, query_offset=0, width_unit=VECTOR_BYTES)
 _N_TERMS = 3
 _CELLS_PER_TASK = 1 << 20
 
@@ -47,7 +47,7 @@ _NO_WHOLE_QUERIES = WholeQueries(np.empty(0, np.uint8), np.empty((0, 0), np.floa
 
 def encode_whole_rows(space: Space, points: Points, order: Ints) -> WholeCodes:
     """The codes of the rows numbered in `order`."""
-    stride = round_up(points.width, SEGMENT)
+    stride = round_up(points.width, VECTOR_BYTES)
     whole = WholeCodes(
         stride, aligned_zeros((len(order) * stride,), np.uint8), np.empty((_N_TERMS, len(order)), np.float32)
     )
@@ -70,47 +70,46 @@ def encode_whole_queries(whole: WholeCodes, search: Search) -> WholeQueries:
     return WholeQueries(codes, terms, np.zeros(LANES, np.float32))
 
 
-def _portable_products(builder: Builder, left: Value, right: Value) -> Value:
-    """The products of two segments of codes, summed in pairs. LLVM knows this pattern for every processor."""
-    products = builder.mul(*(builder.sext(codes, Vector(I32, SEGMENT)) for codes in (left, right)))
-    evens, odds = (llvm.shuffle(builder, products, products, range(first, SEGMENT, 2)) for first in range(2))
-    return builder.add(evens, odds)
-
-
-def dot_product(*, on_avx2: bool) -> Intrinsic:
-    """An intrinsic for the dot product of so many signed bytes at two addresses."""
-    multiply = signed_products if on_avx2 else _portable_products
-    n_sums = SEGMENT // 4 if on_avx2 else SEGMENT // 2
+def dot_product(instruction_set: InstructionSet) -> Intrinsic:
+    """An intrinsic for the dot product of so many signed bytes, in whole vectors, at two addresses."""
 
     def lower(context: Context, builder: Builder, signature: Signature, arguments: Values) -> Value:
         *addresses, size = arguments
-        sums = alloca_once_value(builder, Vector(I32, n_sums)(None))
-        with for_range(builder, builder.udiv(size, I64(SEGMENT))) as segment:
-            offset = builder.mul(segment.index, I64(SEGMENT))
-            factors = [llvm.fetch(builder, address, offset, Vector(I8, SEGMENT)) for address in addresses]
-            builder.store(builder.add(builder.load(sums), multiply(builder, *factors)), sums)
-        return llvm.call(builder, f"llvm.vector.reduce.add.v{n_sums}i32", I32, builder.load(sums))
+
+        def products_at(offset: Value) -> Value:
+            factors = [llvm.fetch(builder, address, offset, Vector(I8, VECTOR_BYTES)) for address in addresses]
+            return instruction_set.signed_products(builder, *factors)
+
+        sums = alloca_once_value(builder, products_at(I64(0)))
+        with for_range(builder, builder.udiv(size, I64(VECTOR_BYTES)), start=I64(1)) as vector:
+            products = products_at(builder.mul(vector.index, I64(VECTOR_BYTES)))
+            builder.store(builder.add(builder.load(sums), products), sums)
+        totals = builder.load(sums)
+        return llvm.call(builder, f"llvm.vector.reduce.add.{llvm.suffix(totals.type)}", I32, totals)
 
     signature = types.int32(types.int64, types.int64, types.int64)
     return llvm.intrinsic(lambda _, left, right, n_bytes: (signature, lower))
 
 
-_dot = dot_product(on_avx2=AVX2.is_available())
+def whole_bounder(instruction_set: InstructionSet) -> Callable[..., tuple[Lanes, Lanes]]:
+    """The step that bounds whole rows with this instruction set."""
+    dot = dot_product(instruction_set)
 
+    @pasted
+    def whole_bounds(
+        whole: WholeCodes, queries: WholeQueries, slot: int, first_place: int, wanted: int
+    ) -> tuple[Lanes, Lanes]:
+        """Lower and upper bounds for the 16 rows from a place on. They hold only in the lanes of the mask `wanted`."""
+        query = np.int64(queries.codes.ctypes.data) + slot * whole.stride
+        first_row = np.int64(whole.codes.ctypes.data) + first_place * whole.stride
+        while wanted:
+            lane = lowest_bit(wanted)
+            wanted &= wanted - 1
+            queries.products[lane] = dot(query, first_row + lane * whole.stride, whole.stride)
+        n_places = whole.terms.shape[1]
+        products = load(queries.products, 0) * load(whole.terms, SCALE * n_places + first_place)
+        squares = load(whole.terms, SQUARE * n_places + first_place)
+        errors = load(whole.terms, ERROR * n_places + first_place)
+        return bounds_of(products, squares, errors, queries.terms, slot, SLACK)
 
-@inlined
-def whole_bounds(
-    whole: WholeCodes, queries: WholeQueries, slot: int, first_place: int, wanted: int
-) -> tuple[Lanes, Lanes]:
-    """Lower and upper bounds for the 16 rows from a place on. They hold only in the lanes of the mask `wanted`."""
-    query = np.int64(queries.codes.ctypes.data) + slot * whole.stride
-    first_row = np.int64(whole.codes.ctypes.data) + first_place * whole.stride
-    while wanted:
-        lane = lowest_bit(wanted)
-        wanted &= wanted - 1
-        queries.products[lane] = _dot(query, first_row + lane * whole.stride, whole.stride)
-    n_places = whole.terms.shape[1]
-    products = load(queries.products, 0) * load(whole.terms, SCALE * n_places + first_place)
-    squares = load(whole.terms, SQUARE * n_places + first_place)
-    errors = load(whole.terms, ERROR * n_places + first_place)
-    return bounds_of(products, squares, errors, queries.terms, slot, SLACK)
+    return whole_bounds
