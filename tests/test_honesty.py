@@ -370,6 +370,14 @@ def test_intervals_widen_beyond_dates_that_are_in_no_order():
     assert np.mean((low <= y[600:]) & (y[600:] <= high)) > 0.8
 
 
+def test_a_copy_is_still_found_after_a_spreadsheet_rounds_it():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(200, 6)), rng.normal(size=200)
+    model = AutoRegressor(model="linear").fit(np.tile(X, (2, 1)), np.tile(y, 2))
+    assert np.allclose(model.predict(X.round(13)), y)
+    assert not np.allclose(model.predict(X.round(3)), y, atol=0.5)
+
+
 def test_copies_among_few_discrete_columns_show_by_their_targets():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.integers(1, 6, (900, 5))).add_prefix("q")

@@ -25,6 +25,8 @@ from nearfit.search.metrics import Metric
 
 _TRUSTS = np.append(np.linspace(0, 0.9, 10), [0.95, 0.98, 0.99, 0.999, 1])
 _ROWS_FOR_SPREAD = 1000
+# Rows this near, relative to their length, differ only as a spreadsheet or another processor would round them.
+_ROUNDING = 1e-9
 
 
 def _is_the_cell(feature: Feature, column: NumberColumn | CategoryColumn) -> bool:
@@ -147,7 +149,8 @@ class CopyLookup:
     def mixed_into(self, outputs: Floats, inputs: Inputs) -> Floats:
         """Outputs of shape (n_rows, n_scores), moved towards the mean target of each row's copies if it has any."""
         distances, rows = self._index.query(self.space.points(inputs), 1)
-        has_copy = distances[:, 0] <= self.radius
+        lengths = np.linalg.norm(self.points[rows[:, 0]].astype(np.float64), axis=1)
+        has_copy = distances[:, 0] <= self.radius + _ROUNDING * lengths
         if not has_copy.any():
             return outputs
         totals, counts = self._totals_and_counts
