@@ -58,8 +58,10 @@ class RowProducts:
         self._constant: Ints = np.empty(0, np.int64)
         with np.errstate(all="ignore"):
             if design.intercept:
-                self.x_means = np.asarray(shares @ self._X)
-                self.y_means = shares @ design.Y
+                # Once woken, NumPy's BLAS threads would spin through the work of SciPy's.
+                with serial_blas:
+                    self.x_means = np.asarray(shares @ self._X)
+                    self.y_means = shares @ design.Y
                 self._constant = self._find_constant_columns()
             self._products = self._sparse_products() if design.is_mostly_empty else self._dense_products()
             size = float(self._products.trace())
@@ -88,7 +90,7 @@ class RowProducts:
     def _is_in_range(self, size: float) -> bool:
         """Whether products whose trace is `size` neither overflowed, underflowed nor cancelled."""
         means = self._means_of_varying_columns()
-        size_before_centring = size + self._weights.sum() * (means @ means)
+        size_before_centring = size + self._weights.sum() * np.square(means).sum()
         most_cancelled = MOST_CANCELLED if self._design.is_mostly_empty else _MOST_CANCELLED_IF_DENSE
         return bool(LEAST_SQUARE < size < 1 / LEAST_SQUARE and size_before_centring < most_cancelled * size)
 
@@ -144,7 +146,8 @@ class RowProducts:
         dof = len(root) - alpha * np.einsum("ij,ij->", root, root)
         if self._design.intercept:
             dof -= self._null_eigenvalue / (self._null_eigenvalue + alpha)
-        return self.combine_rows(root @ (root.T @ self._targets)), float(dof)
+        duals, _ = linalg.lapack.dpotrs(factored.triangle, self._targets)
+        return self.combine_rows(duals), float(dof)
 
     def reduced(self, least_alpha: float | None) -> Reduction | None:
         """The design on its principal axes, or None if that would not be accurate down to the least alpha."""
