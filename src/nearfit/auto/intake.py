@@ -9,7 +9,7 @@ from scipy import sparse
 
 from nearfit.encoding.images import ImageEncoder
 from nearfit.encoding.media import MediaEncoder
-from nearfit.encoding.roles import UNUSED_ROLES, Role, roles_of
+from nearfit.encoding.roles import UNUSED_ROLES, Role, roles_of, with_codes_as_text
 from nearfit.encoding.text import TextEncoder
 from nearfit.estimators.rows import objects_in
 from nearfit.runtime.arrays import Array, Floats, Matrix, RowChoice, UserData
@@ -187,10 +187,7 @@ class Intake:
             raise ValueError("No column is left to learn from: each one is empty, constant or an identifier.")
         # Columns without names are matched by position, so all are needed.
         needed = [column for column in self.columns if roles[column.name] not in UNUSED_ROLES or not self.named]
-        # IDs may have been read as numbers at first.
-        texts = {name for name, role in roles.items() if role in ("entity", "category")}
-        columns = [Column(own.name, "text") if own.name in texts and own.kind != "text" else own for own in needed]
-        return replace(self, columns=columns, roles=roles)
+        return replace(self, columns=with_codes_as_text(needed, roles), roles=roles)
 
     def _check_state(self) -> None:
         kinds = {column.name: column.kind for column in self.columns}

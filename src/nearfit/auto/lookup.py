@@ -25,8 +25,12 @@ from nearfit.search.metrics import Metric
 
 _TRUSTS = np.append(np.linspace(0, 0.9, 10), [0.95, 0.98, 0.99, 0.999, 1])
 _ROWS_FOR_SPREAD = 1000
-# Rows this near, relative to their length, differ only as a spreadsheet or another processor would round them.
+# Rows this near, relative to the rows' spread, differ only as a spreadsheet or another processor rounds them.
 _ROUNDING = 1e-9
+
+
+def _spread_sample(points: Array) -> Floats:
+    return points[:: len(points) // _ROWS_FOR_SPREAD + 1].astype(np.float64)
 
 
 def _is_the_cell(feature: Feature, column: NumberColumn | CategoryColumn) -> bool:
@@ -87,8 +91,8 @@ class CopySpace:
         # A few categories have few combinations, which all recur, and often with the same class.
         if are_all_categories and points.shape[1] < 8 and target.n_classes:
             return None
-        sample = points[:: len(points) // _ROWS_FOR_SPREAD + 1].astype(np.float64)
-        return find_copies(points, y, target, spread=float(sample.std(axis=0).mean()) if inputs.blocks else 1.0)
+        spread = float(_spread_sample(points).std(axis=0).mean()) if inputs.blocks else 1.0
+        return find_copies(points, y, target, spread=spread)
 
 
 def _totals(sets: Ints, y: Array, target: Target) -> Sparse:
@@ -143,14 +147,20 @@ class CopyLookup:
         return Metric.parse("euclidean").index(self.points)
 
     @cached_property
+    def _reach(self) -> float:
+        """How far a copy may lie from a query."""
+        sample = _spread_sample(self.points)
+        usual_distance = np.median(np.linalg.norm(sample - np.median(sample, axis=0), axis=1))
+        return self.radius + _ROUNDING * float(usual_distance)
+
+    @cached_property
     def _totals_and_counts(self) -> tuple[Sparse, Ints]:
         return _totals(self.sets, self.y, self.target), np.bincount(self.sets)
 
     def mixed_into(self, outputs: Floats, inputs: Inputs) -> Floats:
         """Outputs of shape (n_rows, n_scores), moved towards the mean target of each row's copies if it has any."""
         distances, rows = self._index.query(self.space.points(inputs), 1)
-        lengths = np.linalg.norm(self.points[rows[:, 0]].astype(np.float64), axis=1)
-        has_copy = distances[:, 0] <= self.radius + _ROUNDING * lengths
+        has_copy = distances[:, 0] <= self._reach
         if not has_copy.any():
             return outputs
         totals, counts = self._totals_and_counts

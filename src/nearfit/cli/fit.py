@@ -18,7 +18,7 @@ from nearfit.cli.failures import UNREADABLE_IMAGE, unreadable_images, without_fa
 from nearfit.cli.options import FitOptions
 from nearfit.cli.paths import MODEL_ENDINGS, PAGE_ENDINGS, check_ending, check_paths
 from nearfit.encoding.images import ImageEncoder
-from nearfit.encoding.roles import holds_images
+from nearfit.encoding.roles import holds_images, with_codes_as_text
 from nearfit.linear.limits import require_factorable
 from nearfit.reading.arrays import ArrayFile, has_test_arrays, is_arrays
 from nearfit.reading.contents import LINE
@@ -30,7 +30,6 @@ from nearfit.report import summary
 from nearfit.runtime.text import abridged, cell_text, text_table
 from nearfit.search.metrics import Metric
 from nearfit.storage.archive import save
-from nearfit.tables.columns import Column
 from nearfit.tables.labels import REGRESSION
 from nearfit.tables.origin import Origin
 from nearfit.tables.table import Table
@@ -123,9 +122,7 @@ def fit_here(given: FitOptions) -> AutoModel:
 
     needed = {column.name for column in model.columns_}
     columns = [column for column in rows.columns if column.name in needed or object_metric(given.metric)]
-    # A later file may spell a new identifier with letters, though these had none.
-    texts = {name for name, role in model.roles_.items() if role in ("entity", "category")}
-    columns = [Column(own.name, "text") if own.name in texts and own.kind != "text" else own for own in columns]
+    columns = with_codes_as_text(columns, model.roles_)
     has_lines = not (is_arrays(given.data) or is_images(given.data))
     model.origin_ = Origin(
         name=Path(given.data).name,

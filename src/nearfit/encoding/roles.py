@@ -9,6 +9,7 @@ import numpy as np
 from nearfit.encoding.constants import is_constant
 from nearfit.runtime.arrays import Floats
 from nearfit.runtime.image_files import IMAGE_SUFFIXES
+from nearfit.tables.columns import Column
 from nearfit.tables.names import ID_NAME
 from nearfit.tables.table import EMPTY, Cells, Dates, Table, Text, gaps_in
 
@@ -110,3 +111,9 @@ def roles_of(table: Table) -> dict[str, Role]:
             is_varied = _n_distinct(cells) > max(_MOST_IN_ANY_CATEGORY, _DISTINCT_IN_TEXT * table.n_rows)
             roles[usable[0]] = "text" if is_varied else "category"
     return roles
+
+
+def with_codes_as_text(columns: list[Column], roles: dict[str, Role]) -> list[Column]:
+    """How to read later rows. They may spell a new code or identifier with letters, though these had only digits."""
+    codes = {name for name, role in roles.items() if role in ("entity", "category")}
+    return [Column(own.name, "text") if own.name in codes and own.kind != "text" else own for own in columns]
