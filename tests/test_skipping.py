@@ -108,6 +108,13 @@ def test_the_probe_chooses_cells_for_clusters_and_not_for_noise(width):
     assert DenseIndex(noise, points.EUCLIDEAN).route(noise, 10) in available_screens()
 
 
+def test_many_neighbours_in_few_columns_take_the_tree_without_probing_for_cells():
+    X = np.random.default_rng(0).random((100_000, 3))
+    index = DenseIndex(X, points.EUCLIDEAN)
+    assert index.route(X[:20_000], 100) == "tree"
+    assert index._planner.sketch is None
+
+
 def test_single_queries_earn_cells_and_keep_their_answers():
     X, Q = np.split(clustered(41_500, 400), [40_000])
     index = DenseIndex(X, points.EUCLIDEAN)

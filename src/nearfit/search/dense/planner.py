@@ -160,7 +160,7 @@ class Planner:
         if _TREE_PAYBACK * ns_to_try_tree < ns_without_tree and self._may_build_tree:
             plans.append(Plan("tree", self._ns_per_walked_query(queries, k), ns_to_build_tree))
         best = min(plans, key=lambda plan: plan.ns_for(n_expected))
-        if not self._may_use_cells(best, n_expected):
+        if not self._may_use_cells(best, n_expected, k):
             return best
         cells_plan = self._cells_plan(queries, k)
         least_saving = 0.0 if self._rows.layout else _LEAST_SAVING_BY_CELLS
@@ -184,7 +184,7 @@ class Planner:
         ns_to_prepare = 0.0 if self._rows.has_screen else _NS_TO_PREPARE + self._ns_to_place
         return Plan("screen", ns_per_query, ns_to_prepare)
 
-    def _may_use_cells(self, best: Plan, n_expected: int) -> bool:
+    def _may_use_cells(self, best: Plan, n_expected: int, k: int) -> bool:
         """Whether cells have been probed, or could save enough on the best other plan to justify a probe."""
         rows = self._rows
         if self.sketch is not None:
@@ -192,6 +192,8 @@ class Planner:
         if rows.points.n_rows < _FEWEST_ROWS_FOR_CELLS or rows.instruction_set is None or not rows.screen.stores_rows:
             return False
         ns_to_probe, ns_to_lay_out, ns_per_query = self._cell_overheads
+        if best.route == "tree":  # Cells find neighbours more cheaply than the screen does, but not than the tree.
+            ns_per_query += k * rows.screen.costs.per_neighbour
         most_saved = best.ns_for(n_expected) - n_expected * ns_per_query
         if most_saved < _CELLS_PAYBACK * (ns_to_probe + ns_to_lay_out):
             return False
