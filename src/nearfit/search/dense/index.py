@@ -28,6 +28,8 @@ from nearfit.search.index import Index, Searchable
 # How long one call of a kernel should take, so that Ctrl-C is prompt. A walk's cost is less sure.
 _NS_PER_SCAN = 50_000_000
 _NS_PER_WALK = 5_000_000
+# Setting up a batch holds the GIL, so one that would take less than this is made twice as large.
+_NS_PER_SHORT_BATCH = 2_000_000
 _CELLS_MADE_DENSE = 1 << 22
 # Sorting the queries repays itself once the tree outgrows the cache.
 _MOST_ROWS_IN_CACHE = 8192
@@ -152,8 +154,10 @@ class DenseIndex(Index):
             screen_span(rows, screen, search, span, request)
 
         n_threads = min(thread_count(), screen.most_threads)
+        is_short = screen.batch_size * plan.ns_per_query < _NS_PER_SHORT_BATCH
+        batch_size = 2 * screen.batch_size if is_short else screen.batch_size
         with serial_blas if screen.uses_blas else nullcontext(), using_threads(n_threads):
-            self._share_out(sweep, answers, screen.batch_size, threaded=_is_worth_threads(queries, plan))
+            self._share_out(sweep, answers, batch_size, threaded=_is_worth_threads(queries, plan))
 
     def _visit_cells(self, queries: Points, answers: Answers, plan: Plan) -> None:
         rows = self._rows
