@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from nearfit.runtime.arrays import Array, Bools, Floats, Ints, spans
 from nearfit.runtime.jit import inlined, kernel
-from nearfit.runtime.lanes import LANES, filled, load, store
+from nearfit.runtime.lanes import LANES, bit_count, filled, load, store
 from nearfit.runtime.stored import Shape, require
 from nearfit.runtime.threads import thread_map
 
@@ -78,14 +78,15 @@ def _convolve(scratch: _Scratch, length: int, dilation: int, taps: Ints, uses: B
                 own = load(sums, start + at) + chosen * np.float32(3)
                 store(scratch.outputs, at, own if is_first_channel else own + load(scratch.outputs, at))
             is_first_channel = False
+    store(scratch.outputs, count, filled(np.float32(-np.inf)))  # so that they can be counted in whole vectors
     return count
 
 
 @inlined
 def _share_above(outputs: Floats, count: int, threshold: float) -> float:
-    n_above = np.int32(0)
-    for at in range(count):
-        n_above = np.int32(n_above + np.int32(outputs[at] > threshold))
+    n_above = 0
+    for at in range(0, count, LANES):
+        n_above += bit_count(load(outputs, at) > threshold)
     return float(n_above / count)
 
 
