@@ -42,7 +42,8 @@ def convolutions():
             X = np.random.default_rng(0).normal(size=shape).cumsum(axis=1).astype(np.float32)
             encoder = nearfit.SeriesEncoder(N_FEATURES)
             encoder.fit_transform(X[:9])
-            seconds, _ = timed(lambda X=X, encoder=encoder: encoder.fit_transform(X))
+            # The features are dropped at once, as the peer's are.
+            seconds, _ = timed(lambda X=X, encoder=encoder: encoder.fit_transform(X).shape)
             theirs = float(subprocess.check_output([peer, "-c", MINIROCKET, json.dumps(shape)]))
             row(name, seconds, theirs, f"**{theirs / seconds:.1f}x**")
 

@@ -32,6 +32,13 @@ def clustered(n_rows, width, seed=0):
     return (latent @ rng.normal(size=(12, width)) + 0.2 * rng.normal(size=(n_rows, width))).astype(np.float32)
 
 
+@pytest.fixture(autouse=True)
+def two_threads():
+    """The more threads would wait for a probe, the more work it takes to earn one."""
+    with using_threads(2):
+        yield
+
+
 @pytest.fixture
 def shortest_prefix(monkeypatch):
     monkeypatch.setattr(probe, "_prefix_costs", lambda *_: probe._PrefixCosts(per_column=1, per_whole_row=0))
@@ -135,7 +142,7 @@ def test_choosing_k_searches_by_cells(monkeypatch):
     X, routes = clustered(20_000, 128), []
     visit_cells = DenseIndex._visit_cells
     monkeypatch.setattr(DenseIndex, "_visit_cells", lambda *given: routes.append(visit_cells(*given)))
-    KNeighborsRegressorCV().fit(X, X[:, 0])
+    KNeighborsRegressorCV(n_jobs=2).fit(X, X[:, 0])
     assert routes
 
 

@@ -41,8 +41,8 @@ _NS_PER_SCREENED_QUERY = 1000
 _NS_PER_WALKED_QUERY = 300
 # A tree is considered once the other routes would cost this many times more than building it.
 _TREE_PAYBACK = 2
-# So are cells, for rows that look structured. For others, the probe must be this small a part of the search.
-_CELLS_PAYBACK = 1.5
+# So are cells, by how the rows look. Where they look like noise, the probe must be this small a part of the search.
+_CELLS_PAYBACK = {"clustered": 1.5, "flat": 3.0, "noise": math.inf}
 _MOST_SHARE_FOR_PROBE = 0.02
 # Cells must be forecast to save this share of the time, since the forecast is rough.
 _LEAST_SAVING_BY_CELLS = 0.2
@@ -195,19 +195,21 @@ class Planner:
         if best.route == "tree":  # Cells find neighbours more cheaply than the screen does, but not than the tree.
             ns_per_query += k * rows.screen.costs.per_neighbour
         most_saved = best.ns_for(n_expected) - n_expected * ns_per_query
-        if most_saved < _CELLS_PAYBACK * (ns_to_probe + ns_to_lay_out):
+        # The probe runs on one thread, while the others wait.
+        ns_lost_to_probe = ns_to_probe * thread_count()
+        payback = most_saved / (ns_lost_to_probe + ns_to_lay_out)
+        if payback < min(_CELLS_PAYBACK.values()):
             return False
-        # The probe runs on one thread, and the search on all.
-        return ns_to_probe * thread_count() < _MOST_SHARE_FOR_PROBE * most_saved or self._looks_structured
+        return ns_lost_to_probe < _MOST_SHARE_FOR_PROBE * most_saved or payback > _CELLS_PAYBACK[self._look]
 
     @cached_property
     def _cell_overheads(self) -> probe.Overheads:
         return probe.overheads(self._rows.points)
 
     @cached_property
-    def _looks_structured(self) -> bool:
+    def _look(self) -> probe.Look:
         with serial_blas:
-            return probe.looks_structured(self._rows.space, self._rows.points)
+            return probe.glance(self._rows.space, self._rows.points)
 
     def _cells_plan(self, queries: Points, k: int) -> Plan:
         rows = self._rows

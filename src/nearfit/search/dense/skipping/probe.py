@@ -1,7 +1,7 @@
 """Whether cells and a prefix would repay building, judged by counting on a sample what they would leave."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from nearfit.search.dense.screen import Costs
 from nearfit.search.dense.skipping.cells import Census, Centres, Walls, k_means
 from nearfit.search.dense.skipping.prefix import Prefix, ShortRows, evenly_mixed, placed_rows, principal_directions
 from nearfit.search.dense.space import Space
+
+Look = Literal["clustered", "flat", "noise"]
 
 _ROWS_PER_CELL = 256
 _MOST_CELLS = 1024
@@ -30,8 +32,8 @@ _FEWEST_QUERIES_PER_ROW = 0.25
 # A sample's cells are tighter than the real ones, and codes blur the bounds. A limit this much longer allows for both.
 _BLUR = 1.1
 
-# Rows look structured if the nearest of a few is this much nearer than a typical one, or if their spread lies in this
-# share of the directions.
+# Rows look clustered if the nearest of a few is this much nearer than a typical one, and otherwise flat if their
+# spread lies in this share of the directions.
 _GLANCE_ROWS = 512
 _GLANCE_QUERIES = 32
 _STARK_CONTRAST = 0.4
@@ -104,19 +106,19 @@ def _distances(queries: Floats, rows: Floats) -> Floats:
     return distances
 
 
-def looks_structured(space: Space, points: Points) -> bool:
-    """A glance, which costs a hundredth of a probe: whether the rows are clearly unlike isotropic noise."""
+def glance(space: Space, points: Points) -> Look:
+    """How the rows differ from isotropic noise, for a hundredth of the cost of a probe."""
     placed, squares = placed_rows(space, points, _shuffled_sample(points.n_rows, _GLANCE_ROWS))
     queries, rows = np.split(placed, [min(_GLANCE_QUERIES, len(placed) // 2)])
     distances = _distances(queries, rows)
     if np.median(distances.min(axis=1)) < _STARK_CONTRAST * np.median(distances):
-        return True
+        return "clustered"
     if not _short_widths(points.width):
-        return False
+        return "noise"
     # Among d even directions, the mean squared cosine between two rows is 1 / d.
     units = placed / np.sqrt(np.maximum(squares, np.finfo(np.float32).tiny))[:, None]
     cosines = units[: len(queries)] @ units[len(queries) :].T
-    return bool(np.square(cosines).mean() * _FEW_DIRECTIONS * points.width > 1)
+    return "flat" if np.square(cosines).mean() * _FEW_DIRECTIONS * points.width > 1 else "noise"
 
 
 def _shares_within(bounds: Floats, limits: Floats) -> Floats:
