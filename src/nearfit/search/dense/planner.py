@@ -41,9 +41,9 @@ _NS_PER_SCREENED_QUERY = 1000
 _NS_PER_WALKED_QUERY = 300
 # A tree is considered once the other routes would cost this many times more than building it.
 _TREE_PAYBACK = 2
-# So are cells, by how the rows look. Where they look like noise, the probe must be this small a part of the search.
-_CELLS_PAYBACK = {"clustered": 1.5, "flat": 3.0, "noise": math.inf}
-_MOST_SHARE_FOR_PROBE = 0.02
+# So are cells. Their probe may be wasted, so it can cost only this share of the most that they could save.
+_CELLS_PAYBACK = 1.5
+_MOST_SHARE_FOR_PROBE = {"clustered": 1.0, "flat": 0.2, "noise": 0.02}
 # Cells must be forecast to save this share of the time, since the forecast is rough.
 _LEAST_SAVING_BY_CELLS = 0.2
 _FEWEST_ROWS_FOR_CELLS = 4096
@@ -197,10 +197,9 @@ class Planner:
         most_saved = best.ns_for(n_expected) - n_expected * ns_per_query
         # The probe runs on one thread, while the others wait.
         ns_lost_to_probe = ns_to_probe * thread_count()
-        payback = most_saved / (ns_lost_to_probe + ns_to_lay_out)
-        if payback < min(_CELLS_PAYBACK.values()):
+        if most_saved < _CELLS_PAYBACK * (ns_lost_to_probe + ns_to_lay_out):
             return False
-        return ns_lost_to_probe < _MOST_SHARE_FOR_PROBE * most_saved or payback > _CELLS_PAYBACK[self._look]
+        return ns_lost_to_probe < _MOST_SHARE_FOR_PROBE[self._look] * most_saved
 
     @cached_property
     def _cell_overheads(self) -> probe.Overheads:
