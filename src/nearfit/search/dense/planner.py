@@ -43,7 +43,7 @@ _NS_PER_WALKED_QUERY = 300
 _TREE_PAYBACK = 2
 # So are cells. Their probe may be wasted, so it can cost only this share of the most that they could save.
 _CELLS_PAYBACK = 1.5
-_MOST_SHARE_FOR_PROBE = {"clustered": 1.0, "flat": 0.2, "noise": 0.02}
+_MOST_SHARE_FOR_PROBE = {"clustered": 1.0, "flat": 0.25, "noise": 0.02}
 # Cells must be forecast to save this share of the time, since the forecast is rough.
 _LEAST_SAVING_BY_CELLS = 0.2
 _FEWEST_ROWS_FOR_CELLS = 4096
@@ -195,11 +195,10 @@ class Planner:
         if best.route == "tree":  # Cells find neighbours more cheaply than the screen does, but not than the tree.
             ns_per_query += k * rows.screen.costs.per_neighbour
         most_saved = best.ns_for(n_expected) - n_expected * ns_per_query
-        # The probe runs on one thread, while the others wait.
-        ns_lost_to_probe = ns_to_probe * thread_count()
-        if most_saved < _CELLS_PAYBACK * (ns_lost_to_probe + ns_to_lay_out):
+        if most_saved < _CELLS_PAYBACK * (ns_to_probe + ns_to_lay_out):
             return False
-        return ns_lost_to_probe < _MOST_SHARE_FOR_PROBE[self._look] * most_saved
+        # The probe runs on one thread, and the search on all.
+        return ns_to_probe * thread_count() < _MOST_SHARE_FOR_PROBE[self._look] * most_saved
 
     @cached_property
     def _cell_overheads(self) -> probe.Overheads:
