@@ -82,7 +82,8 @@ def test_models_of_every_released_format_still_open_and_save_again(path, folder)
     expected = json.loads((path.parent / "expected.json").read_text("utf-8"))[path.stem]
     rows = cases(folder)[path.stem][1]
     model = nearfit.load(path)
-    assert_allclose(outputs(model, rows), expected, rtol=1e-5, atol=1e-7)
+    # A network's last digits differ between processors, and can tip a coordinate that the kernel member rounds.
+    assert_allclose(outputs(model, rows), expected, rtol=1e-5, atol=5e-4 if path.stem in PRETRAINED else 1e-7)
     shows_itself(model, rows)
     nearfit.save(model, "again")
     assert json.loads(members("again")["model.json"])["format"] == FORMAT
