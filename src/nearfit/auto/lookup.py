@@ -150,7 +150,8 @@ class CopyLookup:
     def _reach(self) -> float:
         """How far a copy may lie from a query."""
         sample = _spread_sample(self.points)
-        usual_distance = np.median(np.linalg.norm(sample - np.median(sample, axis=0), axis=1))
+        centre = np.median(sample, axis=0)
+        usual_distance = np.median(np.linalg.norm(sample - centre, axis=1))
         return self.radius + _ROUNDING * float(usual_distance)
 
     @cached_property

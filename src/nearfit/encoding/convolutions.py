@@ -84,6 +84,7 @@ def _convolve(scratch: _Scratch, length: int, dilation: int, taps: Ints, uses: B
 
 @inlined
 def _share_above(outputs: Floats, count: int, threshold: float) -> float:
+    """Whole vectors are counted, so `outputs` must hold -inf from `count` on, as `_convolve` leaves it."""
     n_above = 0
     for at in range(0, count, LANES):
         n_above += bit_count(load(outputs, at) > threshold)

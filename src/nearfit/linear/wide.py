@@ -9,6 +9,7 @@ from scipy import linalg
 from nearfit.linear.constant import constant_columns
 from nearfit.linear.design import Design, dense
 from nearfit.linear.factors import Spectrum, cholesky, inverse_of_triangle, spectrum
+from nearfit.linear.lapack import solve_factorised
 from nearfit.linear.path import RidgePath
 from nearfit.linear.summaries import LEAST_SQUARE, MOST_CANCELLED
 from nearfit.runtime.arrays import Floats, Ints, Matrix, Sparse, spans
@@ -146,7 +147,7 @@ class RowProducts:
         dof = len(root) - alpha * np.einsum("ij,ij->", root, root)
         if self._design.intercept:
             dof -= self._null_eigenvalue / (self._null_eigenvalue + alpha)
-        duals, _ = linalg.lapack.dpotrs(factored.triangle, self._targets)
+        duals = solve_factorised(factored.triangle.T, self._targets)
         return self.combine_rows(duals), float(dof)
 
     def reduced(self, least_alpha: float | None) -> Reduction | None:

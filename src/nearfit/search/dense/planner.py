@@ -163,16 +163,22 @@ class Planner:
         if not self._may_use_cells(best, n_expected, k):
             return best
         cells_plan = self._cells_plan(queries, k)
-        least_saving = 0.0 if self._rows.layout else _LEAST_SAVING_BY_CELLS
-        replaces_the_screen = self._rows.layout is not None and best.route == "screen"
-        # The screen and the cells confirm as many neighbours, so a large k must not hide what the cells save.
-        ns_in_common = n_expected * k * self._rows.screen.costs.per_neighbour if best.route == "screen" else 0.0
+        return cells_plan if self._prefers_cells(cells_plan, best, n_expected, k) else best
+
+    def _prefers_cells(self, cells_plan: Plan, best: Plan, n_expected: int, k: int) -> bool:
         ns_saved = best.ns_for(n_expected) - cells_plan.ns_for(n_expected)
-        is_cheaper = ns_saved > least_saving * (best.ns_for(n_expected) - ns_in_common)
-        return cells_plan if is_cheaper or replaces_the_screen else best
+        if self._rows.layout is not None:  # Once laid out, the cells take the screen's place.
+            return best.route == "screen" or ns_saved > 0
+        # The screen and the cells confirm as many neighbours, so a large k must not hide what the cells save.
+        ns_in_common = n_expected * self._ns_to_confirm(k) if best.route == "screen" else 0.0
+        return ns_saved > _LEAST_SAVING_BY_CELLS * (best.ns_for(n_expected) - ns_in_common)
+
+    def _ns_to_confirm(self, k: int) -> float:
+        """What one query's neighbours cost, by the screen or the cells."""
+        return k * self._rows.screen.costs.per_neighbour
 
     def _ns_per_screened_query(self, k: int, n_queries: int = STRIP) -> float:
-        return self._ns_to_screen * _strip_waste(n_queries) + k * self._rows.screen.costs.per_neighbour
+        return self._ns_to_screen * _strip_waste(n_queries) + self._ns_to_confirm(k)
 
     def _screen_plan(self, n_queries: int, k: int) -> Plan:
         stores_rows = self._rows.screen.stores_rows
@@ -193,7 +199,7 @@ class Planner:
             return False
         ns_to_probe, ns_to_lay_out, ns_per_query = self._cell_overheads
         if best.route == "tree":  # Cells find neighbours more cheaply than the screen does, but not than the tree.
-            ns_per_query += k * rows.screen.costs.per_neighbour
+            ns_per_query += self._ns_to_confirm(k)
         most_saved = best.ns_for(n_expected) - n_expected * ns_per_query
         if most_saved < _CELLS_PAYBACK * (ns_to_probe + ns_to_lay_out):
             return False
@@ -211,13 +217,12 @@ class Planner:
 
     def _cells_plan(self, queries: Points, k: int) -> Plan:
         rows = self._rows
-        costs = rows.screen.costs
         overheads = self._cell_overheads
         if self.sketch is None:
             with serial_blas:
-                self.sketch = probe.sketch(rows.space, rows.points, queries, k, costs)
+                self.sketch = probe.sketch(rows.space, rows.points, queries, k, rows.screen.costs)
         ns_to_screen = float(np.interp(k, self.sketch.ks, self.sketch.ns_to_screen)) * _strip_waste(queries.n_rows)
-        ns_besides = overheads.ns_per_query + k * costs.per_neighbour + _NS_PER_CELLS_CALL / queries.n_rows
+        ns_besides = overheads.ns_per_query + self._ns_to_confirm(k) + _NS_PER_CELLS_CALL / queries.n_rows
         return Plan("cells", ns_to_screen + ns_besides, 0.0 if rows.layout else overheads.ns_to_lay_out)
 
     @cached_property

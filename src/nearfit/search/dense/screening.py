@@ -25,8 +25,6 @@ def _parts(rows: DenseRows, screen: Screen, span: slice, n_slots: int) -> list[s
     """The span in short parts. They are out of order, so that sorted rows do not each beat the last."""
     ns_per_row = n_slots * ns_per_sweep(rows, screen.costs) / rows.points.n_rows
     part_rows = round_up(max(int(_NS_PER_PART / ns_per_row), _FEWEST_ROWS_PER_PART), TILE)
-    if span.stop - span.start <= part_rows:
-        return [span]
     parts = spans(span.stop - span.start, part_rows)
     order = np.argsort(np.arange(len(parts)) * _GOLDEN_RATIO % 1)
     return [slice(span.start + parts[turn].start, span.start + parts[turn].stop) for turn in order]

@@ -142,6 +142,7 @@ class _PrefixCosts(NamedTuple):
 
 def _prefix_costs(points: Points, n_queries: int, costs: Costs) -> _PrefixCosts:
     n_served = max(n_queries, _FEWEST_QUERIES_PER_ROW * points.n_rows)
+    # Each row is shortened once for all the queries, and each query once for all the rows.
     n_shortened_per_pair = 1 / n_served + 1 / points.n_rows
     ns_to_shorten_and_score = (points.width + _n_cells(points.n_rows)) * _NS_PER_PRODUCT
     return _PrefixCosts(
